@@ -1,0 +1,101 @@
+"""Which columns matter? Feature selection for Polars.
+
+Importing the package registers `.fsel` on DataFrame, LazyFrame and Expr. Every frame method is
+also a function here, with the frame first, which is the spelling that type checkers can follow.
+"""
+
+from polars_fsel import namespaces as _namespaces
+from polars_fsel.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    ColumnNotFoundError,
+    ColumnTypeError,
+    DataError,
+    FselError,
+    FselWarning,
+    LimitError,
+)
+from polars_fsel.filters.cfs import cfs
+from polars_fsel.filters.mrmr import mrmr
+from polars_fsel.filters.prune import prune
+from polars_fsel.filters.screen import screen
+from polars_fsel.filters.verbs import drop_collinear, drop_correlated, drop_low_variance, keep_best
+from polars_fsel.fitting import (
+    CrossProducts,
+    LinearModel,
+    SearchResult,
+    Validation,
+    best_subset,
+    compare,
+    cross_products,
+    fit,
+    interaction,
+    lasso,
+    read_cross_products,
+    rfe,
+    stepwise,
+    validate,
+)
+from polars_fsel.progress import set_progress
+from polars_fsel.scores.anova import anova_f
+from polars_fsel.scores.chi2 import chi2
+from polars_fsel.scores.correlations import correlations
+from polars_fsel.scores.entropy import entropy
+from polars_fsel.scores.information_gain import information_gain
+from polars_fsel.scores.mutual_info import mutual_info
+from polars_fsel.scores.profile import profile
+from polars_fsel.scores.r2 import r2
+from polars_fsel.scores.rank import rank
+from polars_fsel.scores.variance import variance
+from polars_fsel.scores.vif import vif
+from polars_fsel.selection import Selection
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ArgumentError",
+    "ArgumentTypeError",
+    "ColumnNotFoundError",
+    "ColumnTypeError",
+    "CrossProducts",
+    "DataError",
+    "FselError",
+    "FselWarning",
+    "LimitError",
+    "LinearModel",
+    "SearchResult",
+    "Selection",
+    "Validation",
+    "anova_f",
+    "best_subset",
+    "cfs",
+    "chi2",
+    "compare",
+    "correlations",
+    "cross_products",
+    "drop_collinear",
+    "drop_correlated",
+    "drop_low_variance",
+    "entropy",
+    "fit",
+    "information_gain",
+    "interaction",
+    "keep_best",
+    "lasso",
+    "mrmr",
+    "mutual_info",
+    "profile",
+    "prune",
+    "r2",
+    "rank",
+    "read_cross_products",
+    "rfe",
+    "screen",
+    "set_progress",
+    "stepwise",
+    "validate",
+    "variance",
+    "vif",
+]
+
+_namespaces.register()

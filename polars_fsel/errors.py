@@ -1,0 +1,92 @@
+"""The errors, the warning, and the checks on arguments."""
+
+import difflib
+import inspect
+import math
+import numbers
+import warnings
+from collections.abc import Collection, Iterable
+
+
+class FselError(Exception):
+    """The base of every error that polars_fsel raises."""
+
+
+class ArgumentError(FselError, ValueError):
+    """An argument has a value that is not allowed."""
+
+
+class ArgumentTypeError(FselError, TypeError):
+    """An argument is unknown, or of the wrong type."""
+
+
+class ColumnNotFoundError(FselError, ValueError):
+    """A named column is absent."""
+
+
+class ColumnTypeError(FselError, TypeError):
+    """A column's type does not suit the method."""
+
+
+class DataError(FselError, ValueError):
+    """The data cannot give the answer that was asked for."""
+
+
+class LimitError(FselError, ValueError):
+    """The job is past a stated size limit."""
+
+
+class FselWarning(UserWarning):
+    """The result is usable, but less than was asked for."""
+
+
+def warn(message: str) -> None:
+    """Warn at the line that called the library, also through `pipe`."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").split(".")[0] in {"polars_fsel", "polars"}:
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, FselWarning, stacklevel=level)
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest known name, or lists the first few."""
+    folded = {other.casefold().strip(): other for other in known}
+    if close := difflib.get_close_matches(name.casefold(), folded, n=1):
+        return f"Did you mean {folded[close[0]]!r}?"
+    return f"There are: {listing(folded.values())}."
+
+
+def listing(values: Iterable[object], most: int = 5) -> str:
+    shown = list(values)
+    rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return (", ".join(map(repr, shown[:most])) or "none") + rest
+
+
+def check_choice(name: str, value: object, allowed: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in allowed:
+        raise ArgumentError(f"`{name}` must be one of {listing(allowed, 20)}; got {value!r}")
+
+
+def check_number(name: str, value: float | None, low: float = 0, high: float = math.inf) -> None:
+    """Require None, or a number from `low` to `high`."""
+    if value is None:
+        return
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise ArgumentTypeError(f"`{name}` must be a number; got {value!r}")
+    if not low <= value <= high:
+        bounds = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise ArgumentError(f"`{name}` must be {bounds}; got {value!r}")
+
+
+def check_count(name: str, value: int | None, low: int = 0) -> None:
+    """Require None, or a whole number of at least `low`."""
+    if value is not None and not isinstance(value, numbers.Integral):
+        raise ArgumentTypeError(f"`{name}` must be a whole number; got {value!r}")
+    check_number(name, value, low)
+
+
+def missing_extra(module: str, package: str, extra: str) -> ImportError:
+    return ImportError(
+        f"polars_fsel.{module} needs {package}: run `pip install {package}`, "
+        f"or install polars_fsel with its [{extra}] extra"
+    )

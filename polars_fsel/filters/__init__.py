@@ -1,0 +1,1 @@
+"""Filters: ways of choosing features from their scores."""

@@ -1,0 +1,148 @@
+"""Greedy selection for relevance without redundancy."""
+
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from polars_fsel.columns import ANY_KIND, NUMERIC, Frame, IntoColumn, IntoColumns
+from polars_fsel.errors import check_choice, check_count, check_number
+from polars_fsel.filters.association import Information, Linear, measures
+from polars_fsel.filters.outcome import selection
+from polars_fsel.numerics import Array, best_first, first_best
+from polars_fsel.progress import progress
+from polars_fsel.resolve import resolve
+from polars_fsel.scores.pairs import correlate
+from polars_fsel.scores.rank import Task
+from polars_fsel.scores.sample import check_task, target_is_classes
+from polars_fsel.selection import Exclusion, Selection
+
+_LEAST_REDUNDANCY = 1e-3  # Keeps the quotient finite for uncorrelated features.
+
+
+def mrmr(
+    frame: Frame,
+    target: IntoColumn,
+    features: IntoColumns | None = None,
+    *,
+    k: int,
+    method: Literal["auto", "correlation", "mutual_info", "jmi", "cmim"] = "auto",
+    max_correlation: float | None = 0.99,
+    bins: int | None = 10,
+    task: Task = "auto",
+) -> Selection:
+    """Choose up to `k` features in turn: the most relevant, then the best given those in hand.
+
+    With chosen features s, a candidate x scores, by `method`:
+
+    - "correlation": F / mean abs(r(x, s)). "auto" takes this where all features are numeric.
+    - "mutual_info": I(x; y) − mean I(x; s). "auto" takes this otherwise.
+    - "jmi": Σ I(x, s; y).
+    - "cmim": the least of I(x; y) and each I(x; y | s).
+
+    It skips near-copies of a chosen feature: abs(r), or for categories symmetric uncertainty,
+    above `max_correlation`. Correlations use the rows that have both values; in the information
+    methods a gap is a class. It costs a few scans, and at most two for each feature chosen.
+
+    >>> df = pl.DataFrame({"a": [1, 2, 3, 5, 4], "b": [2, 1, 1, 2, 2], "y": [1.5, 2, 3, 4, 5]})
+    >>> df.with_columns(twin=-pl.col("a")).fsel.mrmr("y", k=2).features
+    ['a', 'b']
+    """
+    check_count("k", k, 1)
+    check_choice("method", method, ("auto", "correlation", "mutual_info", "jmi", "cmim"))
+    check_number("max_correlation", max_correlation, 0, 1)
+    check_count("bins", bins, 2)
+    source = resolve(
+        frame, target, features, kinds=NUMERIC if method == "correlation" else ANY_KIND
+    )
+    source.require_target_apart()
+    check_task(source, task)
+    classes = target_is_classes(source, task)
+    counts = None if method == "auto" else method != "correlation"
+    measure = measures(source, classes, bins, counts=counts)
+    scorer: _Quotient | _Counts
+    if isinstance(measure, Linear):
+        scorer, name = _Quotient(measure), "correlation"
+    else:
+        name = "mutual_info" if method == "auto" else method
+        scorer = _Counts(measure, name, k)
+
+    names, scores = scorer.names, scorer.relevance.copy()
+    excluded: dict[str, str | Exclusion] = {**measure.set_aside}
+    chosen: list[int] = []
+    rows = []
+    with progress("Choosing", "features", k) as advance:
+        while len(chosen) < k and (best := first_best(-scores, 1e-3)) is not None:
+            score, scores[best] = scores[best], np.nan
+            if chosen and max_correlation is not None:
+                alike = scorer.likeness(best, chosen, scores)
+                if alike.max() > max_correlation:
+                    partner = names[chosen[alike.argmax()]]
+                    excluded[names[best]] = Exclusion(
+                        "a near-copy of a chosen feature", partner, alike.max()
+                    )
+                    continue
+            chosen.append(best)
+            rows.append((len(chosen), names[best], scorer.relevance[best], score))
+            left = np.flatnonzero(~np.isnan(scores))
+            if len(chosen) < k and len(left):
+                scores[left] = scorer.update(chosen, left, scores)
+            advance(1)
+    schema = {"step": pl.Int64, "feature": pl.String, "relevance": pl.Float64, "score": pl.Float64}
+    path = pl.DataFrame(rows, schema, orient="row")
+    return selection(f"mrmr by {name}", source, [names[i] for i in chosen], path, excluded)
+
+
+class _Quotient:
+    def __init__(self, linear: Linear) -> None:
+        self._linear, self._total = linear, np.zeros(len(linear.names))
+        self.names, self.relevance = linear.names, linear.f
+
+    def update(self, chosen: list[int], left: Array, scores: Array) -> Array:
+        """The scores of the features `left`, now that one more is chosen."""
+        self._total += self._linear.between(chosen[-1], left[np.argsort(-scores[left])])
+        mean = self._total[left] / len(chosen)
+        return np.asarray(self.relevance[left] / np.maximum(mean, _LEAST_REDUNDANCY))
+
+    def likeness(self, feature: int, chosen: list[int], scores: Array) -> Array:
+        return np.array([self._linear.between(other, [])[feature] for other in chosen])
+
+
+class _Counts:
+    def __init__(self, information: Information, method: str, k: int) -> None:
+        self._information, self._method, self._k = information, method, k
+        self.names = information.names
+        self.relevance = information.with_target.information()
+        self._total = self.relevance.copy() if method == "cmim" else np.zeros(len(self.names))
+        self._shared: dict[int, Array] = {}
+        self._r: dict[tuple[int, int], float] = {}
+
+    def update(self, chosen: list[int], left: Array, scores: Array) -> Array:
+        new, joint = chosen[-1], self._method != "mutual_info"
+        tables = self._information.between(new, left, jointly=joint)
+        pairs = tables.coarser(self._information.target_size) if joint else tables
+        self._shared[new] = np.zeros(len(self.names))
+        self._shared[new][left] = pairs.symmetric_uncertainty()
+        if not joint:
+            self._total[left] += pairs.information()
+            return np.asarray(self.relevance[left] - self._total[left] / len(chosen))
+        conditional = tables.information() - pairs.information()  # I(x; y | s)
+        if self._method == "jmi":
+            self._total[left] += self.relevance[new] + conditional
+        else:
+            self._total[left] = np.minimum(self._total[left], conditional)
+        return np.asarray(self._total[left])
+
+    def likeness(self, feature: int, chosen: list[int], scores: Array) -> Array:
+        source = self._information.source
+        numeric = [not source.is_text(name) for name in self.names]
+        numbers = [other for other in chosen if numeric[other] and numeric[feature]]
+        if any((feature, other) not in self._r for other in numbers):
+            # One scan also covers the features most likely to be chosen next.
+            likely = [
+                i for i in best_first(-scores).tolist() if numeric[i] and not np.isnan(scores[i])
+            ]
+            block = [feature, *numbers, *likely[: min(self._k - len(chosen) + 1, 32)]]
+            r = np.abs(np.nan_to_num(correlate(source, [self.names[i] for i in block])[0]))
+            self._r = {(a, b): r[i, j] for i, a in enumerate(block) for j, b in enumerate(block)}
+        return np.array([self._r.get((feature, s), self._shared[s][feature]) for s in chosen])

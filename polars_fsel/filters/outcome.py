@@ -1,0 +1,73 @@
+"""What the filters share: refusing bad data, and reporting a choice."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import polars as pl
+
+from polars_fsel.columns import IntoColumn
+from polars_fsel.errors import DataError
+from polars_fsel.scores.sheet import Sheet
+from polars_fsel.selection import Exclusion, Selection, excluded_table
+from polars_fsel.source import Source, infinite
+
+
+def refuse_bad_data(sheet: Sheet) -> None:
+    """What a table only notes, a filter must not choose around."""
+    source = sheet.source
+    source.refuse_misread()
+    if names := sheet.infinite():
+        target = source.target
+        in_target = (
+            target is not None and not source.is_text(target) and len(names) == len(sheet.features)
+        )
+        if (
+            target is not None
+            and in_target
+            and source.whole([])[target].cast(pl.Float64).is_infinite().any()
+        ):
+            raise infinite(target)
+        raise infinite(names[0])
+    require_rows(source)
+
+
+def require_rows(source: Source) -> None:
+    if source.rows < 2:
+        having = "" if source.target is None else f" that have {source.target!r}"
+        raise DataError(f"a filter needs at least 2 rows{having}; got {source.rows}")
+
+
+def unscored(sheet: Sheet) -> dict[str, str]:
+    """The features that a table has no score for, or that are constant, each with its note."""
+    notes = sheet.notes()
+    rows = np.flatnonzero(np.isnan(sheet["key"][:, 0]))
+    return {sheet.features[row]: notes[row] or "no score" for row in rows}
+
+
+def selection(
+    method: str,
+    source: Source,
+    chosen: Sequence[str],
+    path: pl.DataFrame,
+    excluded: Mapping[str, str | Exclusion],
+) -> Selection:
+    def roots(names: Sequence[str]) -> list[str]:
+        return list(dict.fromkeys(root for name in names for root in source.roots(name)))
+
+    def argument(name: str) -> IntoColumn:
+        return source.computed[name].alias(name) if name in source.computed else name
+
+    target = source.target
+    return Selection(
+        method=method,
+        target=target,
+        n=source.rows,
+        n_candidates=len(source.features),
+        features=list(chosen),
+        columns=roots(chosen),
+        path=path,
+        excluded=excluded_table({**excluded, **source.unsuited_reasons()}),
+        _candidates=roots(source.features),
+        _spared=roots([] if target is None else [target]),
+        _inputs=None if target is None else (argument(target), [*map(argument, chosen)]),
+    )

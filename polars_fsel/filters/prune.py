@@ -1,0 +1,206 @@
+"""Dropping features that barely vary, or that repeat others."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from polars_fsel.columns import Frame, IntoColumn, IntoColumns, floats, present
+from polars_fsel.errors import check_count, check_number
+from polars_fsel.filters.outcome import refuse_bad_data, require_rows, selection
+from polars_fsel.fitting.search.factor import Factor
+from polars_fsel.numerics import TIE, Array, best_first, first_best
+from polars_fsel.resolve import resolve
+from polars_fsel.scores.anova import anova_score
+from polars_fsel.scores.pairs import correlate
+from polars_fsel.scores.r2 import r2_score
+from polars_fsel.scores.sample import more_distinct
+from polars_fsel.scores.variance import variance_score
+from polars_fsel.scores.vif import collinearity, inflation
+from polars_fsel.selection import Exclusion, Selection
+from polars_fsel.source import Source, check_square
+from polars_fsel.threads import few_blas_threads, per_column
+
+Dropped = dict[str, Exclusion]
+
+
+def prune(
+    frame: Frame,
+    features: IntoColumns | None = None,
+    *,
+    target: IntoColumn | None = None,
+    min_variance: float | None = 0.0,
+    ddof: int = 0,
+    max_mode_share: float | None = None,
+    max_correlation: float | None = None,
+    max_vif: float | None = None,
+) -> Selection:
+    """Drop features by these rules, in this order. `.excluded` says why each went.
+
+    1. Variance at or below `min_variance`; constant text and empty columns go too.
+    2. The commonest value holds more than `max_mode_share` of those present.
+    3. abs(r) above `max_correlation` with a kept feature, its `partner`. Of two such features
+       the one closer to the target stays, or without a target the earlier.
+    4. The largest VIF, again and again while it is above `max_vif`.
+
+    The target always stays. Each statistic leaves out missing values as its table does. One scan,
+    one more if there is text, and one for each further rule (two for the mode) and for a target.
+
+    >>> df = pl.DataFrame({"a": [1, 2, 3, 4], "b": [2, 4, 6, 8], "c": ["x"] * 4})
+    >>> df.fsel.prune(max_correlation=0.9).excluded.select("feature", "partner").rows()
+    [('c', None), ('b', 'a')]
+    """
+    check_number("min_variance", min_variance)
+    check_count("ddof", ddof)
+    check_number("max_mode_share", max_mode_share, 0, 1)
+    check_number("max_correlation", max_correlation, 0, 1)
+    check_number("max_vif", max_vif, 1)
+    given = resolve(frame, target, features, target_kinds=None)
+    given.features = [name for name in given.features if name != given.target]
+    given.unsuited = []
+    # These rules are about the features alone, so rows without a target count too.
+    source = replace(given, target=None)
+    numbers = [name for name in source.features if not source.is_text(name)]
+    if max_correlation is not None or max_vif is not None:
+        check_square(len(numbers))
+
+    dropped, variances = _low_variance(source, numbers, min_variance, ddof)
+    rows = source.rows
+    if max_mode_share is not None:
+        dropped |= _dominated(
+            source, [n for n in source.features if n not in dropped], max_mode_share
+        )
+    numbers = [name for name in numbers if name not in dropped and variances[name]]
+    if len(numbers) > 1 and not (max_correlation is max_vif is None):
+        numbers = _closest_first(given, numbers)
+        if max_correlation is not None:
+            dropped |= _correlated(source, numbers, max_correlation)
+        if max_vif is not None:
+            dropped |= _collinear(source, [n for n in numbers if n not in dropped], max_vif)
+    # A partner that a later rule dropped hands on to its own.
+    for name, why in reversed(dropped.items()):
+        if why.partner in dropped:
+            dropped[name] = why._replace(partner=dropped[why.partner].partner)
+
+    names, given.rows = source.features, rows
+    path = pl.DataFrame(
+        {
+            "feature": pl.Series(names, dtype=pl.String),
+            "variance": pl.Series([variances.get(n) for n in names], dtype=pl.Float64).fill_nan(
+                None
+            ),
+            "chosen": pl.Series([name not in dropped for name in names], dtype=pl.Boolean),
+        }
+    )
+    return selection("prune", given, [n for n in names if n not in dropped], path, dropped)
+
+
+def _low_variance(
+    source: Source, numbers: list[str], least: float | None, ddof: int
+) -> tuple[Dropped, dict[str, float]]:
+    dropped: Dropped = {}
+    variances: dict[str, float] = {}
+    if numbers:
+        sheet = variance_score(ddof).fill(own := replace(source, features=numbers))
+        refuse_bad_data(sheet)
+        source.rows = own.rows
+        variances = dict(zip(numbers, sheet["variance"][:, 0].tolist(), strict=True))
+        for name, n in zip(numbers, sheet["n"][:, 0], strict=True):
+            value = variances[name]
+            if least is not None and not value > least * (1 + TIE):
+                reason = f"variance at most {least}" if value > 0 else "constant"
+                dropped[name] = (
+                    Exclusion(reason, None, value if value > 0 else 0.0)
+                    if n
+                    else Exclusion("all missing")
+                )
+    if texts := [name for name in source.features if name not in variances]:
+        distinct = {column.name: column for column in source.empty(texts)}
+        for batch in source.batches(texts):
+            distinct = {c.name: more_distinct(distinct[c.name], c, 1) for c in batch}
+        source.refuse_misread()
+        require_rows(source)
+        for name, levels in distinct.items():
+            if least is not None and len(levels) < 2:
+                dropped[name] = Exclusion("constant" if len(levels) else "all missing")
+    return {name: dropped[name] for name in source.features if name in dropped}, variances
+
+
+def _dominated(source: Source, names: list[str], most: float) -> Dropped:
+    """A value with over a share `most` of a column has it in some batch; so find, then count."""
+
+    def values(column: pl.Series) -> pl.Series:
+        kept = present(column)
+        column = column if kept is None else column.filter(kept)
+        return column.cast(pl.String) if source.is_text(column.name) else pl.Series(floats(column))
+
+    def common(column: pl.Series) -> list[object]:
+        counts = values(column).alias("value").value_counts()
+        return counts.filter(pl.col("count") > most * pl.col("count").sum())["value"].to_list()
+
+    suspects: dict[str, dict[object, int]] = {name: {} for name in names}
+    for batch in source.batches(names) if names else ():
+        for name, found in zip(
+            names, per_column(common, batch.get_columns(), batch.height), strict=True
+        ):
+            suspects[name].update(dict.fromkeys(found, 0))
+    totals = {name: 0 for name in names if suspects[name]}
+    for batch in source.batches(list(totals)) if totals else ():
+        for name in totals:
+            column = values(batch[name])
+            totals[name] += len(column)
+            for value in suspects[name]:
+                suspects[name][value] += int((column == value).sum())
+    shares = {name: max(suspects[name].values()) / total for name, total in totals.items()}
+    reason = f"one value has a share above {most}"
+    return {name: Exclusion(reason, None, share) for name, share in shares.items() if share > most}
+
+
+def _closest_first(source: Source, names: list[str]) -> list[str]:
+    """By the share of variation that a feature and the target have in common."""
+    if source.target is None:
+        return names
+    if source.is_text(source.target):
+        sheet = anova_score().fill(replace(source, features=names))
+        with np.errstate(all="ignore"):
+            share = sheet["ss_between"] / (sheet["ss_between"] + sheet["ss_within"])
+    else:
+        sheet = r2_score().fill(replace(source, features=names))
+        share = sheet["r2"]
+    refuse_bad_data(sheet)
+    return [names[index] for index in best_first(-share[:, 0])]
+
+
+def _correlated(source: Source, names: list[str], most: float) -> Dropped:
+    r, n = correlate(source, names)
+    kept, dropped = np.zeros(len(names), bool), {}
+    for index, name in enumerate(names):
+        # Two shared rows always lie on a line, which says nothing.
+        strengths = np.where(kept & (n[index] > 2), np.abs(r[index]), np.nan)
+        partner = first_best(-strengths)
+        if partner is not None and strengths[partner] > most:
+            reason = f"correlation above {most}"
+            dropped[name] = Exclusion(reason, names[partner], float(r[index, partner]))
+        else:
+            kept[index] = True
+    return dropped
+
+
+def _collinear(source: Source, names: list[str], most: float) -> Dropped:
+    problem = collinearity(source, names)
+    with few_blas_threads(problem.matrix.size):
+        # Aliased columns are the latest of those with an infinite VIF, so they go first, together.
+        factor = Factor(problem, range(len(names)))
+        aliased = set(factor.aliased)
+        values = {t: np.inf for t in factor.terms[::-1] if problem.firsts[t] in aliased}
+        factor = Factor(problem, [term for term in factor.terms if term not in values])
+        while len(factor.terms) > 1 and (vifs := inflation(factor)).max() > most:
+            term = factor.terms[::-1][first_best(-vifs[::-1]) or 0]
+            values[term] = float(vifs.max())
+            factor.drop(term)
+    columns: Array = problem.matrix[:, problem.firsts] / problem.norms[problem.firsts]
+    strengths = np.abs(columns[:, list(values)].T @ columns[:, factor.terms])
+    return {
+        names[term]: Exclusion(f"VIF above {most}", names[factor.terms[row.argmax()]], value)
+        for (term, value), row in zip(values.items(), strengths, strict=True)
+    }

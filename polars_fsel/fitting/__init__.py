@@ -1,0 +1,32 @@
+"""Linear models from cross-products: fits, criteria, searches and validation."""
+
+from polars_fsel.fitting.fits import compare, fit
+from polars_fsel.fitting.model import LinearModel
+from polars_fsel.fitting.options import ModelOptions, ScanOptions
+from polars_fsel.fitting.products import CrossProducts, read_cross_products
+from polars_fsel.fitting.recipe import SearchResult
+from polars_fsel.fitting.scan import cross_products
+from polars_fsel.fitting.searches import best_subset, lasso, rfe, stepwise
+from polars_fsel.fitting.terms import interaction
+from polars_fsel.fitting.validation import Validation, validate
+from polars_fsel.selection import Selection
+
+__all__ = [
+    "CrossProducts",
+    "LinearModel",
+    "ModelOptions",
+    "ScanOptions",
+    "SearchResult",
+    "Selection",
+    "Validation",
+    "best_subset",
+    "compare",
+    "cross_products",
+    "fit",
+    "interaction",
+    "lasso",
+    "read_cross_products",
+    "rfe",
+    "stepwise",
+    "validate",
+]

@@ -1,0 +1,216 @@
+"""The rows that a model uses, as blocks of raw columns."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from polars_fsel.columns import (
+    float_rows,
+    floats,
+    is_present,
+    present,
+    set_origins,
+    unused_name,
+    values_of,
+)
+from polars_fsel.errors import DataError
+from polars_fsel.fitting.folds import Folding
+from polars_fsel.fitting.terms import ONE, VALUE, Atom, Key, Spec, key_of
+from polars_fsel.levels import factorize
+from polars_fsel.numerics import Array
+from polars_fsel.source import Source, block_rows, check_square, infinite
+
+ALL = "all"  # The label of the rows when there are no folds.
+
+
+class Block(NamedTuple):
+    """Raw columns times the square root of the weights. Those with a level in them are sparse."""
+
+    dense_keys: list[Key]  # The first is ONE.
+    dense: Array  # by (column, row)
+    sparse_keys: list[Key]
+    sparse: sparse.csr_array | None  # by (row, column)
+
+    @property
+    def keys(self) -> list[Key]:
+        return self.dense_keys + self.sparse_keys
+
+
+@dataclass
+class Rows:
+    """Reads a source for a model. Levels and gaps are learnt as they appear."""
+
+    source: Source
+    spec: Spec
+    folding: Folding = field(default_factory=Folding)
+    offset: int = 0
+    """The position of the first row, where the source is one part of many."""
+
+    def __post_init__(self) -> None:
+        names, variables = self.spec.scanned(), self.spec.variables
+        self.numbers = [name for name in names if not variables[name].text]
+        self.levels: dict[str, set[str]] = {n: set() for n in names if variables[n].text}
+        self.origins = np.full(len(self.numbers), np.nan)
+        self.overflowed: set[str] = set()
+        self._value_keys = [ONE, *(((name, VALUE),) for name in self.numbers)]
+        self._products = [term for term in self.spec.terms if len(term) > 1]
+
+    def _required(self) -> list[str]:
+        """The columns that a row must have, besides the target."""
+        complete = self.spec.scanned() if self.spec.missing == "drop" else []
+        return complete + ([self.spec.weights] if self.spec.weights is not None else [])
+
+    def usable(self) -> pl.Expr:
+        """Which rows are used, as `pieces` decides it."""
+        source, weights = self.source, self.spec.weights
+        names = self._required() + ([] if self.spec.target is None else [self.spec.target])
+        tests = [is_present(source.typed(name)) for name in names]
+        if weights is not None:
+            tests.append(values_of(source.typed(weights)) != 0)
+        return pl.all_horizontal(tests or [True])
+
+    def position(self) -> pl.Expr:
+        """Each usable row's position among them, counted in 64 bits."""
+        return self.usable().cast(pl.Int64).cum_sum() + (self.offset - 1)
+
+    def pieces(self) -> Iterator[tuple[str, pl.DataFrame]]:
+        """One scan: runs of usable rows, each within one fold."""
+        spec, start = self.spec, self.offset
+        extra = [name for name in (spec.weights, self.folding.column) if name is not None]
+        step = block_rows(len(self.numbers) + len(self._products)) * (4 if self.levels else 1)
+        for batch in self.source.batches(spec.scanned() + extra + self.source.unsuited_text()):
+            masks = [present(batch[name]) for name in self._required()]
+            if spec.weights is not None:
+                masks.append(floats(batch[spec.weights]) != 0)
+            kept = np.all([mask for mask in masks if mask is not None], axis=0)
+            batch = batch if np.all(kept) else batch.filter(kept)
+            if np.isnan(self.origins).any() and batch.height:
+                set_origins(self.origins, batch[self.numbers])
+            for label, rows in self._by_fold(batch, start):
+                for piece in rows.iter_slices(step):
+                    yield label, piece
+            start += batch.height
+
+    def _by_fold(self, batch: pl.DataFrame, start: int) -> list[tuple[str, pl.DataFrame]]:
+        if not self.folding.rule:
+            return [(ALL, batch)]
+        name = unused_name("fold", batch.columns)
+        label = self.folding.label(pl.int_range(start, start + batch.height))
+        parts = batch.with_columns(label.alias(name)).partition_by(name, as_dict=True)
+        return [(self.folding.name(key), rows) for (key,), rows in parts.items()]
+
+    def see_levels(self, name: str, values: list[str | None]) -> bool:
+        """Take note of a text column's values. Returns whether it is still a candidate."""
+        if name not in self.overflowed:
+            levels = self.levels[name]
+            levels.update([value for value in values if value is not None])
+            if name == self.spec.target:
+                if len(levels) > 2:
+                    self.source.refuse_misread()
+                    raise many_classes(name)
+            elif self.spec.variables[name].named:
+                check_square(len(levels))
+            elif len(levels) > self.spec.max_levels:
+                self.overflowed.add(name)
+        return name not in self.overflowed
+
+    @np.errstate(all="ignore")
+    def block(self, piece: pl.DataFrame) -> Block:
+        height, numbers = piece.height, self.numbers
+        dense, keys = np.empty((len(numbers) + 1, height)), self._value_keys
+        dense[0], values = 1, dense[1:]
+        if numbers:
+            whole = piece.width == len(numbers)
+            np.subtract(
+                float_rows(piece if whole else piece[numbers]), self.origins[:, None], values
+            )
+        odd = np.flatnonzero(~np.isfinite(np.einsum("ij->i", values)))
+        flags = np.isnan(values[odd])
+        for row, gaps in zip(odd, flags, strict=True):
+            np.putmask(values[row], gaps, 0)
+            if not np.isfinite(values[row].sum()):
+                raise infinite(numbers[row])
+        keys = keys + [((numbers[row], None),) for row in odd] if len(odd) else keys
+        more = list(flags)
+
+        classes: dict[str, tuple[Array, list[str | None]]] = {}
+        for name in self.levels.keys() - self.overflowed:
+            codes, levels = factorize(piece[name])
+            if self.see_levels(name, levels):
+                classes[name] = codes, levels
+        slots: list[tuple[list[Key], Array, Array | float]] = [
+            ([((name, level),) for level in classes[name][1]], classes[name][0], 1.0)
+            for name in self.levels
+            if name in classes
+        ]
+        if self._products:
+            parts: dict[str, list[tuple[Atom, Array]]] = {}
+            for (atom,), column in zip(keys[1:], [*values, *more], strict=True):
+                parts.setdefault(atom[0], []).append((atom, column))
+            keys = keys[:]
+            for term in self._products:
+                if all(name in parts or name in classes for name in term):
+                    cells, cell_codes = _cells([(n, *classes[n]) for n in term if n in classes])
+                    for factors in product(*(parts[name] for name in term if name in parts)):
+                        atoms = [atom for atom, _ in factors]
+                        column = np.prod([column for _, column in factors], axis=0)
+                        if cell_codes is None:
+                            keys.append(key_of(atoms))
+                            more.append(column)
+                        else:
+                            slots.append(([key_of(atoms + c) for c in cells], cell_codes, column))
+        if more:
+            dense = np.concatenate([dense, more])
+        if self.spec.weights is not None:
+            dense *= np.sqrt(checked_weights(self.spec.weights, floats(piece[self.spec.weights])))
+        return Block(keys, dense, *_indicators(slots, dense[0]))
+
+
+def _cells(
+    classes: list[tuple[str, Array, list[str | None]]],
+) -> tuple[list[list[Atom]], Array | None]:
+    """The combinations of levels that occur, and each row's."""
+    if not classes:
+        return [], None
+    shape = [len(levels) for _, _, levels in classes]
+    flat = np.ravel_multi_index([codes for _, codes, _ in classes], shape)
+    codes, cells = factorize(pl.Series(flat))
+    atoms: list[list[Atom]] = [
+        [(name, levels[i]) for (name, _, levels), i in zip(classes, cell, strict=True)]
+        for cell in zip(*np.unravel_index(cells, shape), strict=True)
+    ]
+    return atoms, codes
+
+
+def _indicators(
+    slots: list[tuple[list[Key], Array, Array | float]], root_weights: Array
+) -> tuple[list[Key], sparse.csr_array | None]:
+    """Each slot puts one value in each row, in the column that its code names."""
+    if not slots:
+        return [], None
+    keys: list[Key] = []
+    shape = len(root_weights), len(slots)
+    columns, data = np.empty(shape, np.int32), np.empty(shape)
+    for index, (slot_keys, codes, values) in enumerate(slots):
+        columns[:, index], data[:, index] = codes + len(keys), values * root_weights
+        keys += slot_keys
+    starts = np.arange(0, data.size + 1, len(slots), dtype=np.int32)
+    return keys, sparse.csr_array((data.ravel(), columns.ravel(), starts), (shape[0], len(keys)))
+
+
+def checked_weights(name: str, weights: Array) -> Array:
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise DataError(f"the weights in {name!r} must be finite and not negative")
+    return weights
+
+
+def many_classes(target: str) -> DataError:
+    return DataError(
+        f"the target {target!r} has more than two classes, and a linear model takes numbers or "
+        "two classes. Use `rank`, `screen` or `mrmr`"
+    )

@@ -1,0 +1,1 @@
+"""The searches themselves: arrays in, arrays out."""

@@ -1,0 +1,84 @@
+"""The exact lasso path, by least-angle regression (Efron, Hastie, Johnstone and Tibshirani)."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from polars_fsel.fitting.search.factor import Factor, Problem, solve_upper
+from polars_fsel.fitting.search.rules import Path, Rules
+from polars_fsel.numerics import TIE, first_best
+from polars_fsel.progress import progress
+
+
+@np.errstate(all="ignore")
+def lasso_path(problem: Problem, rules: Rules, judge: object = None) -> Path:
+    """Each set of terms that is active along the path, refitted. `include` is not penalised.
+
+    `alpha` is the penalty at which the set begins, for columns of norm 1.
+    """
+    refit, path = Factor(problem, rules.include), Path(stop_reason="the path is complete")
+    path.append(refit, alpha=None)
+    term_of = np.zeros(len(problem.norms), np.intp)
+    term_of[problem.columns(range(len(problem.terms)))] = np.repeat(
+        np.arange(len(problem.terms)), problem.widths
+    )
+    with progress("Searching", "steps") as advance:
+        for penalty, active in _active_sets(refit.remainder(), problem):
+            terms = rules.with_parents([*rules.include, *term_of[active].tolist()])
+            if len(terms) > rules.most:
+                path.stop_reason = f"reached max_features ({rules.most})"
+                break
+            if set(terms) != set(refit.terms):
+                refit.become(terms)
+                if refit.rank >= rules.df:
+                    path.stop_reason = "no residual degrees of freedom are left"
+                    break
+                path.append(refit, alpha=penalty)
+            advance(1)
+    return path
+
+
+def _active_sets(residual: Problem, problem: Problem) -> Iterator[tuple[float, list[int]]]:
+    columns = np.arange(len(problem.norms) - 1)
+    usable = residual.norms[:-1] > residual.noise[:-1]
+    scale = np.append(np.where(usable, 1 / problem.norms[:-1], 0), 1)
+    singles = Problem(residual.matrix * scale, residual.noise * scale, list(columns[:, None]))
+    factor, slopes = Factor(singles), np.zeros(len(columns))
+    correlations = singles.matrix[:, -1] @ singles.matrix[:, :-1]
+    penalty = float(np.abs(correlations).max(initial=0))
+    end = max(TIE * penalty, singles.noise[-1])
+    entering, left = first_best(-np.abs(correlations), 0), None
+    while penalty > end:
+        if entering is not None:
+            factor.add([entering])
+        active = factor.basis[:]
+        yield penalty, active
+
+        # Move so that the active correlations fall together, at rate 1.
+        triangle = factor.triangle()
+        equiangular = solve_upper(triangle, np.sign(correlations[active]), transposed=True)
+        direction = solve_upper(triangle, equiangular)
+        rates = equiangular @ factor.rotated[: factor.rank, :-1]
+
+        meets = np.array([penalty - correlations, penalty + correlations]).clip(0)
+        closing = np.array([1 - rates, 1 + rates])
+        meets = np.where(closing > TIE, meets / closing, np.nan)
+        if left is not None:  # It stands on the boundary that it is moving away from.
+            meets[int(correlations[left] < 0), left] = np.nan
+        meets = np.fmin(*meets)
+        meets[active] = np.nan
+        outside = np.flatnonzero(~np.isnan(meets))
+        meets[outside[~factor.independent(outside)]] = np.nan
+        crosses = -slopes[active] / direction
+        crosses[~(crosses > 0)] = np.nan
+
+        entering, leaving = first_best(meets, penalty), first_best(crosses, penalty)
+        step, left = penalty if entering is None else meets[entering], None
+        if leaving is not None and crosses[leaving] < step:
+            step, left, entering = crosses[leaving], active[leaving], None
+        slopes[active] += step * direction
+        correlations -= step * rates
+        penalty -= float(step)
+        if left is not None:
+            slopes[left] = 0
+            factor.drop(left)

@@ -1,0 +1,131 @@
+"""What every search is given, and what it gives back."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from polars_fsel.fitting.search.factor import Factor, Moves, Problem
+from polars_fsel.numerics import Array
+
+
+@dataclass
+class Rules:
+    """Which sets of terms are models."""
+
+    parents: list[tuple[int, ...]]
+    """For each term, all the terms that it needs. They come before it."""
+    include: list[int]
+    least: int
+    most: int
+    df: int
+    """The residual degrees of freedom of the empty model."""
+    start: list[int] = field(default_factory=list)
+
+    @cached_property
+    def interactions(self) -> list[int]:
+        return [term for term, parents in enumerate(self.parents) if parents]
+
+    def with_parents(self, terms: Iterable[int]) -> list[int]:
+        return list(dict.fromkeys(t for term in terms for t in (*self.parents[term], term)))
+
+    def addable(self, terms: Sequence[int]) -> Array:
+        allowed, present = np.ones(len(self.parents), bool), set(terms)
+        allowed[list(terms)] = False
+        for term in self.interactions:
+            allowed[term] &= present.issuperset(self.parents[term])
+        return np.flatnonzero(allowed)
+
+    def droppable(self, terms: Sequence[int]) -> Array:
+        """Later terms first, so that of two tied terms the earlier stays."""
+        needed = {parent for term in terms for parent in self.parents[term]}
+        return np.array(sorted(set(terms) - needed - set(self.include), reverse=True), np.intp)
+
+
+@dataclass
+class Path:
+    """The models that a search went through."""
+
+    models: list[list[int]] = field(default_factory=list)
+    rss: list[float] = field(default_factory=list)
+    rank: list[int] = field(default_factory=list)
+    stop_reason: str = ""
+    exact: bool | None = None
+    extra: dict[str, list[object]] = field(default_factory=dict)
+    """More columns for the table; `feature` holds a term's number."""
+    values: list[float] | None = None
+    """The criterion and the choice, if the search has settled them itself."""
+    chosen: int | None = None
+    candidates: list[dict[str, Array]] = field(default_factory=list)
+
+    def append(self, factor: Factor, **extra: object) -> None:
+        self.models.append(factor.terms[:])
+        self.rss.append(factor.rss)
+        self.rank.append(factor.rank)
+        for name, value in extra.items():
+            self.extra.setdefault(name, []).append(value)
+
+
+class Judge:
+    """Scores models; less is better. This one needs to know their terms."""
+
+    scale = 0.0
+    """Scores smaller than this round as it does."""
+
+    def __init__(self, score: Callable[[Sequence[Sequence[int]]], Array]) -> None:
+        self._score = score
+
+    def models(self, models: Sequence[Sequence[int]], rss: Array, rank: Array) -> Array:
+        return self._score(models)
+
+    def moves(self, terms: list[int], drops: Array, adds: Array, moves: Moves) -> Array:
+        """Score dropping each of `drops`, and then adding each of `adds`."""
+        smaller = [[term for term in terms if term != drop] for drop in drops]
+        return self._score(smaller + [[*terms, add] for add in adds.tolist()])
+
+
+class Formula(Judge):
+    """Scores by RSS and rank alone."""
+
+    def __init__(self, formula: Callable[[Array, Array], Array], scale: float) -> None:
+        self.formula, self.scale = formula, scale
+
+    def models(self, models: Sequence[Sequence[int]], rss: Array, rank: Array) -> Array:
+        return self.formula(rss, rank)
+
+    def moves(self, terms: list[int], drops: Array, adds: Array, moves: Moves) -> Array:
+        return self.formula(moves.rss, moves.rank)
+
+
+class HeldOut(Judge):
+    """Scores by the mean squared error on held-out rows, with a factor for each training set."""
+
+    def __init__(self, problems: list[Problem], dfs: list[int], weight: float) -> None:
+        """`dfs` are the training sets' degrees of freedom, `weight` that of all held-out rows."""
+        self.problems, self.dfs, self.weight = problems, dfs, weight
+
+    @cached_property
+    def _factors(self) -> list[Factor]:
+        return [Factor(problem) for problem in self.problems]
+
+    def models(self, models: Sequence[Sequence[int]], rss: Array, rank: Array) -> Array:
+        errors = [sum(p.fit(terms).held_error() for p in self.problems) for terms in models]
+        return np.array(errors) / self.weight
+
+    def moves(self, terms: list[int], drops: Array, adds: Array, moves: Moves) -> Array:
+        errors = np.zeros(len(drops) + len(adds))
+        for factor in self._factors:
+            factor.become(terms)
+            errors += weigh(factor, drops, adds).held / self.weight
+        return errors
+
+
+def weigh(factor: Factor, drops: Array, adds: Array) -> Moves:
+    """The outcome of each drop, and then of each addition."""
+    if not len(drops):
+        return factor.additions(adds)
+    if not len(adds):
+        return factor.removals(drops)
+    both = zip(factor.removals(drops), factor.additions(adds), strict=True)
+    return Moves(*map(np.concatenate, both))

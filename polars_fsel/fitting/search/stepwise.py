@@ -1,0 +1,165 @@
+"""Stepwise search: weigh every single move, make the best, and repeat."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from polars_fsel.fitting.search.factor import Factor, Moves, Problem
+from polars_fsel.fitting.search.rules import Judge, Path, Rules, weigh
+from polars_fsel.numerics import Array, f_log_p, first_best, margin
+from polars_fsel.progress import progress
+
+_NONE = np.zeros(0, np.intp)
+PERFECT = "perfect fit"
+
+
+class Thresholds(NamedTuple):
+    """The p-values below which a term enters, and above which it leaves."""
+
+    enter: float
+    stay: float
+
+
+def stepwise_path(
+    problem: Problem,
+    rules: Rules,
+    judge: Judge | Thresholds,
+    *,
+    direction: str,
+    tolerance: float = 0,
+    full_path: bool = False,
+) -> Path:
+    factor, path = Factor(problem, rules.start), Path()
+    path.append(factor, step=0, action="start", feature=None)
+    value = np.nan
+    if isinstance(judge, Judge):
+        value = judge.models(path.models, np.array(path.rss), np.array(path.rank))[0]
+    path.values, seen = [value], {frozenset(factor.terms)}
+
+    with progress("Searching", "steps") as advance:
+        while True:
+            size = len(factor.terms)
+            drops = rules.droppable(factor.terms) if direction != "forward" else _NONE
+            adds = rules.addable(factor.terms) if direction != "backward" else _NONE
+            drops = drops if size > rules.least else _NONE
+            room = size < rules.most and (factor.rss > 0 or size < rules.least)
+            adds = adds if room else _NONE
+            if not len(drops) + len(adds):
+                path.stop_reason = _dead_end(factor, rules, direction)
+                break
+
+            moves, terms = weigh(factor, drops, adds), np.concatenate([drops, adds])
+            adding = np.arange(len(terms)) >= len(drops)
+            if isinstance(judge, Judge):
+                values = keys = judge.moves(factor.terms, drops, adds, moves)
+                good = _improves(values, value + tolerance, adding, judge.scale)
+                scale = judge.scale
+            else:
+                log_p = _partial_log_p(factor, moves, adding, rules.df)
+                values, keys, scale = np.exp(log_p), np.where(adding, log_p, -log_p), 1.0
+                good = np.where(adding, values < judge.enter, values > judge.stay)
+                good &= ~adding | ~(good & ~adding).any()  # Clear out before letting in.
+            step = np.full(len(terms), len(path.models))
+            path.candidates.append(
+                {"step": step, "adding": adding, "feature": terms, "value": values}
+                | {"rss": moves.rss, "rank": moves.rank}
+            )
+
+            # An addition must bring something new, and leave a residual degree of freedom.
+            possible = ~adding | ((moves.rank > factor.rank) & (moves.rank < rules.df))
+            free = ~adding & ((moves.rank == factor.rank) | (moves.rss == 0))
+            choices = [(free, -moves.rss), (good & possible, keys)]
+            if size < rules.least or (full_path and direction != "backward"):
+                choices.append((adding & possible, keys))
+            if size > rules.most or (full_path and direction == "backward"):
+                choices.append((~adding, keys))
+            best = _choose(choices, scale, moves, terms, factor.terms, seen)
+            settled = best is None or not (good[best] or free[best])
+            if settled and path.chosen is None and rules.least <= size <= rules.most:
+                path.chosen = len(path.models) - 1
+            if best is None:
+                path.stop_reason = _no_move(factor, rules, judge, adding & possible, adding)
+                break
+
+            term, value = int(terms[best]), values[best]
+            if adding[best]:
+                factor.add([term])
+            else:
+                factor.drop(term)
+            seen.add(frozenset(factor.terms))
+            action = "add" if adding[best] else "drop"
+            path.append(factor, step=len(path.models), action=action, feature=term)
+            path.values.append(value)
+            advance(1)
+
+    if full_path and isinstance(judge, Judge):
+        path.chosen = None  # The best of the whole path.
+    elif not full_path or path.chosen is None:
+        path.chosen = len(path.models) - 1
+    return path
+
+
+def _improves(values: Array, current: float, adding: Array, scale: float) -> Array:
+    """An addition must win by more than rounding; a drop need only tie."""
+    if np.isnan(current):
+        return np.asarray(~np.isnan(values))
+    slack = margin(current, scale)
+    return np.asarray(np.where(adding, values < current - slack, values <= current + slack))
+
+
+@np.errstate(all="ignore")
+def _partial_log_p(factor: Factor, moves: Moves, adding: Array, df: int) -> Array:
+    """The partial F test of each move's term."""
+    rss = factor.rss
+    larger_rss = np.where(adding, moves.rss, rss)
+    residual_df = df - np.maximum(moves.rank, factor.rank)
+    term_df, change = np.abs(moves.rank - factor.rank), np.abs(moves.rss - rss)
+    log_p = f_log_p((change / term_df) / (larger_rss / residual_df), term_df, residual_df)
+    return np.where((term_df == 0) | (change == 0), 0.0, log_p)
+
+
+def _choose(
+    choices: list[tuple[Array, Array]],
+    scale: float,
+    moves: Moves,
+    terms: Array,
+    model: list[int],
+    seen: set[frozenset[int]],
+) -> int | None:
+    """The best move of the first kind that has one to a model not yet seen."""
+    for allowed, keys in choices:
+        keys = np.where(allowed, keys, np.nan)
+        while (best := first_best(keys, scale)) is not None:
+            if np.isinf(keys[best]):  # Such moves tie; the fewest parameters settle it.
+                best = int(np.argmin(np.where(keys == keys[best], moves.rank, np.inf)))
+            if frozenset(model) ^ {int(terms[best])} not in seen:
+                return best
+            keys[best] = np.nan
+    return None
+
+
+def _dead_end(factor: Factor, rules: Rules, direction: str) -> str:
+    if factor.rss == 0:
+        return PERFECT
+    if direction == "backward":
+        more = len(rules.droppable(factor.terms))
+        return "reached min_features" if more else "no term is left to drop"
+    return _size_limit(rules) if len(rules.addable(factor.terms)) else "no term is left to add"
+
+
+def _size_limit(rules: Rules) -> str:
+    return f"reached max_features ({rules.most})"
+
+
+def _no_move(
+    factor: Factor, rules: Rules, judge: Judge | Thresholds, possible: Array, adding: Array
+) -> str:
+    if factor.rss == 0:
+        return PERFECT
+    if len(factor.terms) == rules.most < len(rules.parents) and not adding.any():
+        return _size_limit(rules)
+    if adding.any() and not possible.any() and factor.rank + 1 >= rules.df:
+        return "no residual degrees of freedom are left"
+    if isinstance(judge, Thresholds):
+        return "no term passes the p-value thresholds"
+    return "no move improves the criterion"

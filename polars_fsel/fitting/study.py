@@ -1,0 +1,354 @@
+"""The data of one model call, and every way of judging models on it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from polars_fsel.columns import Frame, IntoColumn, col
+from polars_fsel.errors import ArgumentError, DataError
+from polars_fsel.fitting.criteria import (
+    FORMULAS,
+    NEED_SIGMA,
+    Criterion,
+    Setting,
+    evaluate,
+    name_of,
+    rounding_scale,
+    sign,
+)
+from polars_fsel.fitting.design import Design, require_rows
+from polars_fsel.fitting.folds import held_out
+from polars_fsel.fitting.model import LinearModel, estimates
+from polars_fsel.fitting.options import ModelOptions, check_options, find_terms, specify
+from polars_fsel.fitting.press import press
+from polars_fsel.fitting.products import CrossProducts
+from polars_fsel.fitting.rows import Rows
+from polars_fsel.fitting.scan import scan_parts, scan_rows
+from polars_fsel.fitting.search.rules import Formula, HeldOut, Judge
+from polars_fsel.fitting.terms import (
+    ONE,
+    IntoTerms,
+    Spec,
+    Term,
+    parents_of,
+    term_names,
+    with_parents,
+)
+from polars_fsel.numerics import Array
+from polars_fsel.resolve import as_list, not_found, schema_of
+from polars_fsel.selection import excluded_table, no_features
+from polars_fsel.source import Source, check_square
+
+Data = Frame | CrossProducts
+
+
+@dataclass
+class Study:
+    products: CrossProducts
+    candidates: list[Term]
+    schema: dict[str, pl.DataType]
+    """What the names and expressions in arguments are looked up in."""
+    sigma2: float | None = None
+    rows: Rows | None = None
+    validation: CrossProducts | None = None
+    full: list[int] | None = None
+    """The terms of the full model, if not all."""
+    _judges: dict[str, Judge] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        require_rows(self.products)
+        self.set_aside = self.products.set_aside()
+        self.terms = [t for t in self.candidates if self.set_aside.keys().isdisjoint(t)]
+        self.names = term_names(self.terms)
+        self.design = Design(self.products, self.terms)
+        self.problem, self.n = self.design.problem, self.products.n
+        self.intercept = int(self.design.intercept)
+
+    @classmethod
+    def of(
+        cls,
+        data: Data,
+        target: IntoColumn | IntoTerms | None,
+        features: IntoTerms | None,
+        options: ModelOptions,
+        *,
+        also: Sequence[object] = (),
+        folded: bool = False,
+        square: bool = True,
+    ) -> "Study":
+        """Scan the frame, unless it is cross-products already.
+
+        `square=False` is for calls that never need all pairs of columns.
+        """
+        check_options(options)
+        if isinstance(data, CrossProducts):
+            return cls._of_products(data, target, features, options, also)
+        source, spec = specify(data, target, features, options, also)  # type: ignore[arg-type]
+        schema = source.dtypes | schema_of(data)
+        find_terms(also, schema, source.computed)  # Fail before any row is read.
+        if square:
+            check_square(len(spec.terms))
+        held, validation = options.get("validation"), None
+        if isinstance(held, pl.DataFrame | pl.LazyFrame):
+            added = source.frame is not data
+            held = (
+                held.with_columns(e.alias(n) for n, e in source.computed.items()) if added else held
+            )
+        elif held is not None:
+            source, held = _split(source, spec, options)
+        products, rows = scan_parts([(source, spec)], options, folded)
+        if held is not None:
+            require_rows(products)
+            products, validation = _with_validation(products, held, options)
+        return cls(products, spec.terms, schema, options.get("sigma2"), rows, validation)
+
+    @classmethod
+    def _of_products(
+        cls,
+        products: CrossProducts,
+        target: object,
+        features: object,
+        options: ModelOptions,
+        also: Sequence[object],
+    ) -> "Study":
+        spec = products.spec
+        if target is not None and not (isinstance(target, str) and target == spec.target):
+            if features is not None:
+                raise ArgumentError(f"these cross-products have the target {spec.target!r}")
+            features = target
+        for name in options.keys() - {"intercept", "sigma2"}:
+            raise ArgumentError(
+                f"`{name}` decides what is read, so it needs a frame: give it to `cross_products`"
+                if name != "validation"
+                else "`validation` needs a frame, not cross-products"
+            )
+        intercept = options.get("intercept", spec.intercept)
+        products = replace(products, spec=replace(spec, intercept=intercept))
+        schema: dict[str, pl.DataType] = {
+            name: pl.String() if variable.text else pl.Float64()
+            for variable in spec.variables.values()
+            for name in (*variable.columns, variable.name)
+        }
+        terms, known = spec.terms, {frozenset(term): term for term in spec.terms}
+        found = find_terms([*as_list(features), *also], schema, _expressions(spec))
+        for term, named in found:
+            if named and frozenset(term) not in known:
+                why = spec.set_aside.get(term[0]) if len(term) == 1 else None
+                if why:
+                    raise ArgumentError(f"{term[0]!r} is not in these cross-products: {why}")
+                raise not_found(":".join(term), term_names(spec.terms))
+        if features is not None:
+            terms = with_parents(known[key] for t, _ in found if (key := frozenset(t)) in known)
+        named_now = {name for term, named in found if named for name in term}
+        variables = {
+            n: replace(v, named=v.named or n in named_now) for n, v in spec.variables.items()
+        }
+        products = replace(products, spec=replace(products.spec, variables=variables))
+        return cls(products, terms, schema, options.get("sigma2"))
+
+    def require_terms(self) -> None:
+        if not self.terms:
+            raise no_features(self.set_aside)
+
+    @cached_property
+    def _numbers(self) -> dict[frozenset[str], int]:
+        return {frozenset(term): number for number, term in enumerate(self.terms)}
+
+    @cached_property
+    def parents(self) -> list[tuple[int, ...]]:
+        return [
+            tuple(self._numbers[frozenset(p)] for p in parents_of(term)) if len(term) > 1 else ()
+            for term in self.terms
+        ]
+
+    def find(self, items: object) -> list[int]:
+        """The numbers of the terms that arguments name, each after its parents."""
+        found = find_terms(items, self.schema, _expressions(self.products.spec))
+        keys = map(frozenset, with_parents(term for term, _ in found))
+        return [self._numbers[key] for key in keys if key in self._numbers]
+
+    def full_terms(self) -> list[int]:
+        return list(range(len(self.terms))) if self.full is None else self.full
+
+    @cached_property
+    def _full_fit(self) -> tuple[float, int]:
+        factor = self.problem.fit(self.full_terms())
+        # A perfect fit leaves rounding as its variance, which keeps the order of the other models.
+        return factor.rss or factor.floor(), factor.rank + self.intercept
+
+    @property
+    def full_params(self) -> int:
+        return self._full_fit[1]
+
+    def require_full_model(self, what: str, way_out: str) -> None:
+        if self.full_params >= self.n:
+            raise DataError(
+                f"{what} needs the full model, but with {self.columns:,} columns and "
+                f"{self.n:,} rows it has no residual degrees of freedom. {way_out}"
+            )
+
+    @cached_property
+    def columns(self) -> int:
+        """How many columns the candidates have."""
+        return int(self.problem.widths[self.full_terms()].sum())
+
+    def setting(self, criteria: Sequence[Criterion]) -> Setting:
+        sigma2 = self.sigma2
+        # With far more columns than rows the full model is saturated, and costly to confirm so.
+        hopeless = self.columns > 2 * self.n > 400
+        if sigma2 is None and not hopeless and any(c in NEED_SIGMA for c in criteria):
+            rss, size = self._full_fit
+            sigma2 = rss / (self.n - size) if size < self.n else None
+        tss = float(self.problem.norms[-1] ** 2)
+        return Setting(float(self.n), self.intercept, tss, self.columns, sigma2 or np.nan)
+
+    def require(self, criterion: Criterion) -> None:
+        """Refuse a criterion that would be undefined for every model."""
+        if criterion in NEED_SIGMA and np.isnan(self.setting([criterion]).sigma2):
+            self.require_full_model(f"`{criterion}`", "Give `sigma2=`, or use `ebic` or `cv`")
+
+    def judge(self, criterion: Criterion) -> Judge:
+        """What scores models by a criterion, signed so that less is better."""
+        if criterion in ("press", "cv", "validation"):
+            if criterion not in self._judges:
+                self._judges[str(criterion)] = self._empirical(str(criterion))
+            return self._judges[str(criterion)]
+        setting, direction = self.setting([criterion]), sign(criterion)
+        return Formula(
+            lambda rss, rank: direction * evaluate(criterion, rss, rank + self.intercept, setting),
+            rounding_scale(criterion, self.n),
+        )
+
+    def _empirical(self, name: str) -> Judge:
+        if name == "press":
+            rows = self.rows
+            if rows is None:
+                raise ArgumentError("`press` reads the rows, so it needs a frame; use `cv`")
+            return Judge(lambda models: press(rows, self.design, models))
+        if name == "validation":
+            if self.validation is None:
+                raise ArgumentError("the criterion `validation` needs rows in `validation=`")
+            problem = replace(self.problem, held=self.design.project(self.validation.factor))
+            weight = float(self.validation.squares[self.products.index[ONE]])
+            return HeldOut([problem], [self.n - self.intercept], weight)
+        problems, dfs = [], []
+        for training, held in self.splits():
+            design = Design(training, self.terms)
+            problems.append(replace(design.problem, held=design.project(held.factor)))
+            dfs.append(training.n - self.intercept)
+        return HeldOut(problems, dfs, self.design.weight)
+
+    def splits(self) -> list[tuple[CrossProducts, CrossProducts]]:
+        """For each fold, the other folds and itself."""
+        labels = list(self.products.folds)
+        if len(labels) < 2:
+            raise DataError(
+                "cross-validation needs at least two folds with rows. "
+                "Give `folds=` to `cross_products`, or check the column of folds"
+            )
+        only = self.products.only
+        return [(only(k for k in labels if k != label), only([label])) for label in labels]
+
+    def table(
+        self,
+        models: Sequence[Sequence[int]],
+        rss: Array,
+        rank: Array,
+        criteria: Sequence[Criterion],
+        known: dict[str, Array] | None = None,
+    ) -> dict[str, object]:
+        """The columns of a table with one row a model. `known` has criteria already computed."""
+        features = pl.Series([[self.names[t] for t in m] for m in models], dtype=pl.List(pl.String))
+        columns: dict[str, object] = {
+            "features": features,
+            "n_params": rank + self.intercept,
+            "rss": rss,
+        }
+        return columns | self.values(models, rss, rank, ["r2", *criteria], known)
+
+    def values(
+        self,
+        models: Sequence[Sequence[int]],
+        rss: Array,
+        rank: Array,
+        criteria: Sequence[Criterion],
+        known: dict[str, Array] | None = None,
+    ) -> dict[str, Array]:
+        setting, values = self.setting(criteria), {}
+        for criterion in criteria:
+            name = name_of(criterion)
+            if known and name in known:
+                values[name] = known[name]
+            elif criterion in ("press", "cv", "validation"):
+                values[name] = self.judge(criterion).models(models, rss, rank)
+            else:
+                values[name] = evaluate(criterion, rss, rank + self.intercept, setting)
+        return values
+
+    def model(
+        self,
+        terms: Sequence[int],
+        criteria: Sequence[Criterion] = (),
+        known: dict[str, Array] | None = None,
+        *,
+        searched: bool = False,
+    ) -> LinearModel:
+        factor = self.problem.fit(terms)
+        coefficients, predictor = estimates(self.design, terms, factor)
+        rss, rank = np.array([factor.rss]), np.array([factor.rank])
+        values = self.values([terms], rss, rank, [*FORMULAS, *criteria], known)
+        assert self.products.target is not None
+        return LinearModel(
+            self.products.target,
+            [self.names[term] for term in terms],
+            coefficients,
+            {name: None if np.isnan(v[0]) else float(v[0]) for name, v in values.items()},
+            self.n,
+            factor.rank + self.intercept,
+            factor.rss,
+            self.design.positive_class,
+            excluded_table(self.set_aside),
+            searched,
+            predictor,
+        )
+
+
+def _expressions(spec: Spec) -> dict[str, pl.Expr]:
+    return {n: v.expression for n, v in spec.variables.items() if v.expression is not None}
+
+
+def _split(source: Source, spec: Spec, options: ModelOptions) -> tuple[Source, Frame]:
+    """The training rows and the held-out rows, by a Boolean column or a share."""
+    if "validation" in source.roles:
+        held = col(source.roles["validation"][0]).fill_null(False)
+    else:
+        position = Rows(source, replace(spec, missing="indicator")).position()
+        share = float(options["validation"])  # type: ignore[arg-type]
+        held = held_out(position.clip(0), share, options.get("seed", 0))
+    frame = source.frame.lazy()
+    return source.over(frame.filter(~held)), frame.filter(held)
+
+
+def _with_validation(
+    products: CrossProducts, held: Frame, options: ModelOptions
+) -> tuple[CrossProducts, CrossProducts]:
+    """Scan the held-out rows for the training rows' terms, and give both the same columns."""
+    products = products.without(products.set_aside())
+    spec = products.spec
+    names = [name for name in spec.scanned() if name != spec.target]
+    source, own = specify(held, spec.target, names, {"weights": spec.weights})
+    kinds = {
+        n: replace(v, named=True, text=own.variables[n].text, unit=own.variables[n].unit)
+        if n in own.variables
+        else v
+        for n, v in spec.variables.items()
+    }
+    validation = scan_rows(
+        Rows(source, replace(spec, variables=kinds)), options.get("engine", "auto")
+    )
+    if not validation.n:
+        raise DataError(f"`validation` holds no usable row with {spec.target!r}")
+    return products.aligned(validation)

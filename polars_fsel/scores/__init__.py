@@ -1,0 +1,1 @@
+"""Scores: one statistic to a file, with its expression and its table."""

@@ -1,0 +1,202 @@
+"""One-way analysis of variance, with the groups on either side."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Literal, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from polars_fsel.columns import (
+    MAX_LABELS,
+    NUMERIC,
+    Frame,
+    FrameT,
+    IntoColumn,
+    IntoColumns,
+    Typed,
+    kind_of,
+    names_classes,
+    require_kind,
+    with_dtypes,
+)
+from polars_fsel.errors import check_choice
+from polars_fsel.levels import too_many_groups
+from polars_fsel.numerics import Array, f_log_p
+from polars_fsel.resolve import resolve
+from polars_fsel.scores.expressions import complete_rows, field
+from polars_fsel.scores.moments import Job, scan_moments
+from polars_fsel.scores.sheet import CONSTANT, CONSTANT_TARGET, INFINITE, NO_ROWS, Sheet
+from polars_fsel.scores.table import Score, score_table
+from polars_fsel.scores.variance import exact_variance
+from polars_fsel.source import Source
+
+Side: TypeAlias = Literal["auto", "feature", "target"]
+_SIDES = ("auto", "feature", "target")
+
+
+def _feature_is_groups(feature: pl.DataType, target: pl.DataType, groups: Side) -> bool:
+    if groups != "auto":
+        return groups == "feature"
+    if kind_of(target) == "categorical":
+        return False
+    return kind_of(feature) == "categorical" or (
+        names_classes(feature) and not names_classes(target)
+    )
+
+
+def anova_f_expr(feature: pl.Expr, target: IntoColumn, *, groups: Side = "auto") -> pl.Expr:
+    """F = (SS between / (k − 1)) / (SS within / (n − k)), on the rows that have both values.
+
+    The groups are the categorical or Boolean side, else the target, unless `groups` says.
+
+    >>> df = pl.DataFrame({"x": [1, 2, 3, 4, 5, 6], "g": list("aaabbb")})
+    >>> round(df.select(pl.col("x").fsel.anova_f("g")).item(), 6)
+    13.5
+    """
+    check_choice("groups", groups, _SIDES)
+
+    def build(feature: Typed, target: Typed) -> pl.Expr:
+        values, classes = feature, target
+        if _feature_is_groups(feature[1], target[1], groups):
+            values, classes = target, feature
+        require_kind(values[0].meta.output_name(), values[1], NUMERIC, "column")
+        x = field("x")
+        # Differences from a value of the data keep the digits of a shifted column.
+        rows = complete_rows(x=values, g=classes).list.eval(
+            pl.struct(x=x - x.first(), g=field("g"))
+        )
+        group = pl.struct(mean=x.mean(), variance=exact_variance(x, 0), size=x.len())
+        n, k = pl.element().len().cast(pl.Float64), (1 / field("size")).sum().round()
+        between, within = field("mean").var(0) * n, field("variance").sum()
+        f = (between / (k - 1)) / (within / (n - k))
+        each_row = rows.list.eval(group.over(field("g")))
+        return each_row.list.agg(pl.when((k > 1) & (n > k)).then(f.fill_nan(None)))
+
+    return with_dtypes([feature, target], build)
+
+
+def anova_f(
+    frame: FrameT,
+    target: IntoColumn,
+    features: IntoColumns | None = None,
+    *,
+    groups: Side = "auto",
+    group_by: IntoColumns | None = None,
+) -> FrameT:
+    """Each feature's one-way F test against the target, smallest p-value first.
+
+    F = (ss_between / df_between) / (ss_within / df_within). The groups are the categorical or
+    Boolean side, else the target; `groups="feature"` or `"target"` decides it for all features.
+    A score uses the rows that have its feature and the target. One scan.
+
+    >>> df = pl.DataFrame({"x": [1, 2, 3, 4, 5, 6], "g": list("aaabbb")})
+    >>> df.fsel.anova_f("g").select("feature", "f", "df_between", "df_within").rows()
+    [('x', 13.5, 1, 4)]
+    """
+    return score_table(
+        frame, anova_source(frame, target, features, groups, group_by), anova_score(groups)
+    )
+
+
+def anova_source(
+    frame: Frame,
+    target: IntoColumn,
+    features: IntoColumns | None,
+    groups: Side = "auto",
+    group_by: IntoColumns | None = None,
+) -> Source:
+    """One side must be numeric, so the target's kind decides which features apply."""
+    source = resolve(frame, target, features, group_by=group_by)
+    assert source.target is not None
+    if groups == "feature":
+        require_kind(source.target, source.dtypes[source.target], NUMERIC, "the target")
+    elif groups == "target" or source.is_text(source.target):
+        return resolve(frame, target, features, kinds=NUMERIC, group_by=group_by)
+    return source
+
+
+def anova_score(groups: Side = "auto") -> Score:
+    check_choice("groups", groups, _SIDES)
+    fields = {
+        **dict.fromkeys(("f", "ss_between", "ss_within"), pl.Float64),
+        **dict.fromkeys(("df_between", "df_within"), pl.Int64),
+        "p_value": pl.Float64,
+    }
+    return Score(fields, partial(_fill, groups=groups), knows_groups=True)
+
+
+def _fill(source: Source, groups: Side) -> Sheet:
+    assert source.target is not None
+    dtypes, target = source.dtypes, source.dtypes[source.target]
+    kinds = {type(dtypes[name]): dtypes[name] for name in source.features}
+    sides = {kind: _feature_is_groups(dtype, target, groups) for kind, dtype in kinds.items()}
+    jobs = anova_jobs(
+        source,
+        [name for name in source.features if not sides[type(dtypes[name])]],
+        [name for name in source.features if sides[type(dtypes[name])]],
+    )
+    sheet = Sheet(source, scan_moments(source, [job for _, job in jobs]))
+    for names, job in jobs:
+        put_anova(sheet, names, job)
+    return sheet
+
+
+def anova_jobs(
+    source: Source, values: Sequence[str], groups: Sequence[str]
+) -> list[tuple[list[str], Job]]:
+    """Jobs for features that the target splits, and for those that split the target."""
+    assert source.target is not None
+    jobs = [([name], Job([source.target], classes=name)) for name in groups]
+    return [(list(values), Job(values, classes=source.target)), *jobs] if values else jobs
+
+
+@np.errstate(all="ignore")
+def put_anova(sheet: Sheet, names: list[str], job: Job) -> None:
+    assert job.classes is not None
+    by_target = job.classes == sheet.source.target
+    if by_target and job.levels.overflowed:
+        raise too_many_groups([job.classes])
+    cells, group = job.moments, job.group_of_cell
+    width = sheet["n"].shape[1]
+    slots = (np.arange(len(names))[:, None] * width + group).ravel()
+
+    def total(values: Array) -> Array:
+        return np.bincount(slots, values.ravel(), len(names) * width).reshape(len(names), width)
+
+    seen = cells.n > 0
+    n, k = total(cells.n), total(seen)
+    base = np.full(n.size, np.nan)
+    base[slots[seen.ravel()]] = cells.origin[seen]
+    means = np.where(seen, (cells.origin - base[slots].reshape(seen.shape)) + cells.offset, 0)
+    grand = total(cells.n * means) / np.maximum(n, 1)
+    between, within = total(cells.n * (means - grand[:, group]) ** 2), total(cells.ss)
+
+    finite = np.isfinite(between + within)
+    known = np.where(finite & (n > 0), 1, np.nan)
+    df_between, df_within = (k - 1) * known, (n - k) * known
+    f = np.where((k > 1) & (n > k), (between / df_between) / (within / df_within), np.nan)
+    log_p = f_log_p(f, df_between, df_within)
+    sheet.put(
+        names,
+        f=f,
+        ss_between=between * known,
+        ss_within=within * known,
+        df_between=df_between,
+        df_within=df_within,
+        p_value=np.exp(log_p),
+        key=log_p,
+        effect=np.maximum(1 - (n - 1) / (df_between * f + df_within), 0),
+        n=n,
+    )
+    sheet.note(names, n == 0, NO_ROWS)
+    sheet.note(names, ~finite, INFINITE)
+    side = "target" if by_target else "feature"
+    sheet.note(names, n == k, f"the {side} has no groups: no value repeats. For numbers, use `r2`")
+    sheet.note(names, k == 1, CONSTANT_TARGET if by_target else CONSTANT)
+    sheet.note(names, between + within == 0, CONSTANT if by_target else CONSTANT_TARGET)
+    if not sheet.source.is_text(job.classes):
+        many = f"each value of the {side} was taken as a group. For numbers, use `r2`"
+        sheet.note(names, k > MAX_LABELS, many)
+    if not by_target:
+        sheet.check_levels(names[0], len(job.levels))

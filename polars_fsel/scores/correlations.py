@@ -1,0 +1,72 @@
+"""Correlations between features."""
+
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from polars_fsel.columns import NUMERIC, FrameT, IntoColumns, floats, present
+from polars_fsel.errors import check_choice, check_number
+from polars_fsel.numerics import Array, best_first
+from polars_fsel.resolve import resolve
+from polars_fsel.scores.pairs import correlate
+from polars_fsel.scores.r2 import METHODS, Method, r2_score
+from polars_fsel.scores.ranks import with_ranks
+from polars_fsel.scores.table import any_table
+from polars_fsel.source import Source, check_square
+
+
+def correlations(
+    frame: FrameT,
+    features: IntoColumns | None = None,
+    *,
+    min_abs_r: float = 0,
+    method: Method = "pearson",
+    group_by: IntoColumns | None = None,
+) -> FrameT:
+    """Every pair of numeric features with its correlation `r`, strongest first.
+
+    A pair uses the rows that have both. Where r is undefined it is null, and the pair is listed
+    only if `min_abs_r` is 0. One scan; Spearman holds the columns whole.
+
+    >>> df = pl.DataFrame({"a": [1, 2, 3, 4], "b": [8, 6, 4, 2], "c": [1, 3, 2, 4]})
+    >>> df.fsel.correlations(min_abs_r=0.9).rows()
+    [('a', 'b', -1.0, 4)]
+    """
+    check_number("min_abs_r", min_abs_r, 0, 1)
+    check_choice("method", method, METHODS)
+    source = resolve(frame, None, features, kinds=NUMERIC, target_kinds=None, group_by=group_by)
+    check_square(len(source.features))
+    fields = {"feature": pl.String, "other": pl.String, "r": pl.Float64, "n": pl.Int64}
+    return any_table(frame, source, fields, partial(_table, least=min_abs_r, method=method))
+
+
+def _table(source: Source, least: float, method: Method) -> pl.DataFrame:
+    r, n = correlate(source, source.features) if method == "pearson" else _spearman(source)
+    source.refuse_misread()  # A table of pairs has no row in which to note it.
+    listed = (r >= least) | (r <= -least) if least else np.ones(r.shape, bool)
+    left, right = np.nonzero(np.triu(listed, 1))
+    order = best_first(-np.abs(r[left, right]))
+    left, right = left[order], right[order]
+    names = pl.Series(source.features, dtype=pl.String)
+    return pl.DataFrame(
+        {
+            "feature": names.gather(left),
+            "other": names.gather(right),
+            "r": pl.Series(r[left, right], nan_to_null=True),
+            "n": n[left, right].astype(np.int64),
+        }
+    )
+
+
+def _spearman(source: Source) -> tuple[Array, Array]:
+    names = source.features
+    rows = source.whole(names + source.unsuited_text())[names]
+    ranks = with_ranks(rows, names)
+    r, n = correlate(Source(ranks, dict(ranks.schema), None, names), names)
+    # Ranks must be taken again on the rows that a column with gaps leaves.
+    for index, name in enumerate(names):
+        if present(rows[name]) is not None and not np.isnan(floats(rows[name])).all():
+            sheet = r2_score("spearman").fill(Source(rows, source.dtypes, name, names))
+            r[index] = r[:, index] = sheet["r"][:, 0]
+    return r, n

@@ -1,0 +1,67 @@
+"""Shannon entropy."""
+
+import math
+from functools import partial
+
+import polars as pl
+
+from polars_fsel.columns import FrameT, IntoColumns, with_dtypes
+from polars_fsel.errors import ArgumentError, check_count, check_number
+from polars_fsel.resolve import resolve
+from polars_fsel.scores.counts import joint_counts
+from polars_fsel.scores.expressions import of_cells
+from polars_fsel.scores.sheet import Sheet
+from polars_fsel.scores.table import Score, score_table
+from polars_fsel.source import Source
+
+
+def nats_per_unit(base: float) -> float:
+    check_number("base", base)
+    if not 1 < base < math.inf:
+        raise ArgumentError(f"`base` must be above 1; got {base!r}")
+    return math.log(base)
+
+
+def entropy_expr(feature: pl.Expr, *, bins: int | None = None, base: float = math.e) -> pl.Expr:
+    """−Σ p log p over the classes of the values that are present.
+
+    >>> pl.DataFrame({"x": [7, 7, 9, 9]}).select(pl.col("x").fsel.entropy(base=2)).item()
+    1.0
+    """
+    check_count("bins", bins, 2)
+    unit = nats_per_unit(base)
+
+    def statistic(count: pl.Expr) -> pl.Expr:
+        return (count * (count.sum() / count).log()).sum() / count.sum() / unit
+
+    return with_dtypes([feature], lambda x: of_cells(statistic, bins, x=x))
+
+
+def entropy(
+    frame: FrameT,
+    features: IntoColumns | None = None,
+    *,
+    bins: int | None = None,
+    base: float = math.e,
+    group_by: IntoColumns | None = None,
+) -> FrameT:
+    """Each feature's entropy, −Σ p log p over its classes, largest first.
+
+    Every distinct value is a class, unless `bins` is given. Missing values are left out.
+    It counts the rows, then takes one scan; two past a million rows.
+
+    >>> pl.DataFrame({"x": list("aabb")}).fsel.entropy(base=2).rows()
+    [('x', 1.0, 2, 4, None)]
+    """
+    check_count("bins", bins, 2)
+    fill = partial(_fill, bins=bins, unit=nats_per_unit(base))
+    source = resolve(frame, None, features, target_kinds=None, group_by=group_by)
+    return score_table(frame, source, Score({"entropy": pl.Float64, "levels": pl.Int64}, fill))
+
+
+def _fill(source: Source, bins: int | None, unit: float) -> Sheet:
+    sheet = Sheet(source)
+    for names, tables in joint_counts(sheet, source.features, bins):
+        nats = tables.x.entropy()
+        sheet.put(names, entropy=nats / unit, key=-nats)
+    return sheet

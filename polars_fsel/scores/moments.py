@@ -1,0 +1,201 @@
+"""Counts, means and sums of squares of many columns, in one scan."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from polars_fsel.columns import float_rows, floats, present
+from polars_fsel.levels import Groups, Levels, Pairs, too_many_groups
+from polars_fsel.numerics import Array
+from polars_fsel.scores.segments import Segments
+from polars_fsel.source import Source
+from polars_fsel.threads import threaded
+
+_TILE_CELLS = 65_536  # Small enough to stay in cache between passes.
+_TASK_CELLS = 2_000_000
+
+
+class Moments(NamedTuple):
+    """Arrays by (column, cell). The y fields are there when columns are paired with another.
+
+    A mean is `origin + offset`, where the origin is a value of the data. So a large shift costs
+    no digits, and a constant has a sum of squares of exactly 0.
+    """
+
+    n: Array
+    origin: Array
+    offset: Array
+    ss: Array
+    y_origin: Array = np.empty(0)
+    y_offset: Array = np.empty(0)
+    y_ss: Array = np.empty(0)
+    cross: Array = np.empty(0)
+
+
+class Job:
+    """The moments of some columns, `paired` with another or split by `classes`, or neither."""
+
+    def __init__(
+        self, columns: Sequence[str], *, paired: str | None = None, classes: str | None = None
+    ) -> None:
+        self.columns, self.paired, self.classes = list(columns), paired, classes
+        self.levels = Levels()
+        self._pairs = Pairs()
+        self._totals = np.zeros((4 if paired is None else 8, len(columns), 1))
+        self.moments = Moments(*self._totals)
+        self.group_of_cell = np.zeros(1, np.intp)
+
+    def segments(self, batch: pl.DataFrame, groups: Array | None, keep: Array | None) -> Segments:
+        codes = groups
+        if self.classes is not None:
+            column = batch[self.classes]
+            # A level seen only in rows without a target must not count as one.
+            codes = self.levels.codes(column if keep is None else column.filter(keep))
+            if keep is not None:
+                codes, kept = np.full(batch.height, -1), codes
+                codes[keep] = kept
+            if groups is not None:
+                codes = np.where(codes < 0, -1, self._pairs.of(groups, codes))
+                if self._pairs.overflowed:
+                    raise too_many_groups([self.classes])
+        elif keep is not None:
+            codes = np.where(keep, 0 if groups is None else groups, -1)
+        return Segments(codes, batch.height)
+
+    @np.errstate(all="ignore")
+    def add(self, columns: slice, cells: Array, new: Array) -> None:
+        """Merge a batch's moments by Chan, Golub and LeVeque's update."""
+        self._grow(int(cells[-1]) + 1)
+        old = self._totals[:, columns, cells]
+        n = old[0] + new[0]
+        share = new[0] / np.maximum(n, 1)
+        gaps = []
+        for origin in range(1, len(old) - 1, 3):
+            offset, ss = origin + 1, origin + 2
+            old[origin] = np.where(old[0] > 0, old[origin], new[origin])
+            gap = np.where(new[0] > 0, (new[origin] - old[origin]) + (new[offset] - old[offset]), 0)
+            old[offset] += gap * share
+            old[ss] += new[ss] + gap * gap * old[0] * share
+            gaps.append(gap)
+        if self.paired is not None:
+            old[7] += new[7] + gaps[0] * gaps[1] * old[0] * share
+        old[0] = n
+        self._totals[:, columns, cells] = old
+
+    def finish(self, groups: int | None) -> None:
+        if self.classes is None:
+            self.group_of_cell = np.arange(1 if groups is None else groups)
+        elif groups is None:
+            self.group_of_cell = np.zeros(len(self.levels.values()), np.intp)
+        else:
+            self.group_of_cell = self._pairs.lefts()
+        self._grow(len(self.group_of_cell))
+        self.moments = Moments(*self._totals[:, :, : len(self.group_of_cell)])
+
+    def _grow(self, cells: int) -> None:
+        if (more := cells - self._totals.shape[2]) > 0:
+            self._totals = np.pad(self._totals, ((0, 0), (0, 0), (0, more)))
+
+
+def scan_moments(source: Source, jobs: Sequence[Job]) -> pl.DataFrame | None:
+    """Fill the jobs from one scan. Returns the keys of the groups, if the source has groups."""
+    keys = source.roles.get("group_by", [])
+    groups = Groups(keys, source.empty(keys)[keys]) if keys else None
+    names = [name for job in jobs for name in (*job.columns, job.classes) if name is not None]
+
+    def tasks() -> Iterator[Callable[[], Callable[[], None]]]:
+        for batch in source.batches(names + keys + source.unsuited_text(), every_row=True):
+            codes = groups.codes(batch) if groups else None
+            keep = None if source.target is None else present(batch[source.target])
+            for job in jobs:
+                segments = cache(partial(job.segments, batch, codes, keep))
+                if len(job.columns) > 1:
+                    segments()  # Shared by several tasks, which would each compute it.
+                paired = None if job.paired is None else batch[job.paired]
+                for columns, strip in _strips(batch, job.columns):
+                    yield partial(_reduce, job, columns, strip, paired, segments)
+
+    threaded(lambda task: task(), tasks(), lambda merge: merge())
+    for job in jobs:
+        job.finish(groups.keys.height if groups else None)
+    return groups.keys if groups else None
+
+
+def _strips(batch: pl.DataFrame, names: list[str]) -> Iterator[tuple[slice, Iterator[Array]]]:
+    """A batch's columns as tasks, each a run of tiles. Long columns are read in place."""
+    if not names:
+        return
+    width = max(1, _TASK_CELLS // batch.height)
+    step = _TILE_CELLS // batch.height
+    if step < 4:
+        series = batch[names].get_columns()
+        for start in range(0, len(names), width):
+            columns = slice(start, start + width)
+            yield columns, (floats(column)[None] for column in series[columns])
+    else:
+        matrix = float_rows(batch[names])
+        for start in range(0, len(names), width):
+            strip = matrix[start : start + width]
+            yield slice(start, start + width), iter(np.split(strip, range(step, len(strip), step)))
+
+
+@np.errstate(all="ignore")
+def _reduce(
+    job: Job,
+    columns: slice,
+    tiles: Iterator[Array],
+    paired: pl.Series | None,
+    get_segments: Callable[[], Segments],
+) -> Callable[[], None]:
+    """Reduce tiles to moments. Returns the merge, which must run on the scanning thread."""
+    segments = get_segments()
+    if not len(segments.cells):
+        return lambda: None
+    y = None if paired is None else segments.arrange(floats(paired)[None])
+    whole_y = None if y is None else _centre(y, segments)
+    parts = []
+    for tile in tiles:
+        x = _centre(segments.arrange(tile), segments)
+        sums = [x.n, x.origin, x.sum, x.squares]
+        if y is not None and whole_y is not None:
+            other = whole_y if x.gaps is None else _centre(np.where(x.gaps, np.nan, y), segments)
+            sums += [other.origin, other.sum, other.squares, segments.dot(x.values, other.values)]
+        part = np.empty((len(sums), *x.sum.shape))
+        for index, values in enumerate(sums):
+            part[index] = values
+        parts.append(part)
+    new = np.concatenate(parts, axis=1)
+    n = np.maximum(new[0], 1)
+    if y is not None:
+        new[7] -= new[2] * new[5] / n
+    for total in range(2, len(new) - 1, 3):
+        new[total + 1] = np.maximum(new[total + 1] - new[total] ** 2 / n, 0)
+        new[total] /= n
+    return partial(job.add, columns, segments.cells, new)
+
+
+class _Centred(NamedTuple):
+    values: Array  # less the origin, and 0 where missing
+    gaps: Array | None
+    n: Array
+    origin: Array
+    sum: Array
+    squares: Array
+
+
+def _centre(values: Array, segments: Segments) -> _Centred:
+    origin = values[:, segments.starts].astype(np.float64)
+    centred = segments.subtract(values, origin)
+    total, gaps, n = segments.sum(centred), None, segments.sizes
+    if np.isnan(total).any():
+        gaps = np.isnan(values)
+        n = n - segments.sum(gaps)
+        # From the largest value every difference is at most 0, so `fmin` zeroes just the gaps.
+        origin = np.fmax.reduceat(values, segments.starts, axis=1).astype(np.float64)
+        centred = segments.subtract(values, origin)
+        np.fmin(centred, 0, out=centred)
+        total = np.where(np.isinf(origin), np.nan, segments.sum(centred))
+    return _Centred(centred, gaps, n, origin, total, segments.dot(centred, centred))

@@ -1,0 +1,96 @@
+"""Mutual information with the target."""
+
+import math
+from functools import partial
+from typing import Literal
+
+import polars as pl
+
+from polars_fsel.columns import FrameT, IntoColumn, IntoColumns, with_dtypes
+from polars_fsel.errors import check_choice, check_count
+from polars_fsel.resolve import resolve
+from polars_fsel.scores.counts import joint_counts
+from polars_fsel.scores.entropy import nats_per_unit
+from polars_fsel.scores.expressions import lift, of_cells
+from polars_fsel.scores.knn import put_knn
+from polars_fsel.scores.sheet import Sheet
+from polars_fsel.scores.table import Score, score_table
+from polars_fsel.source import Source
+
+
+def mutual_info_expr(
+    feature: pl.Expr, target: IntoColumn, *, bins: int | None = 10, base: float = math.e
+) -> pl.Expr:
+    """Σ p(x, y) log(p(x, y) / (p(x) p(y))) over classes, on the rows that have both values.
+
+    >>> df = pl.DataFrame({"x": list("aabb"), "y": [0, 0, 1, 1]})
+    >>> df.select(pl.col("x").fsel.mutual_info("y", base=2)).item()
+    1.0
+    """
+    check_count("bins", bins, 2)
+    unit = nats_per_unit(base)
+
+    def statistic(count: pl.Expr) -> pl.Expr:
+        return (count * lift(count).log()).sum().clip(0) / count.sum() / unit
+
+    return with_dtypes([feature, target], lambda x, y: of_cells(statistic, bins, x=x, y=y))
+
+
+def mutual_info(
+    frame: FrameT,
+    target: IntoColumn,
+    features: IntoColumns | None = None,
+    *,
+    bins: int | None = 10,
+    base: float = math.e,
+    estimator: Literal["plugin", "knn"] = "plugin",
+    neighbors: int = 3,
+    seed: int = 0,
+    group_by: IntoColumns | None = None,
+) -> FrameT:
+    """Each feature's mutual information with the target, Σ p(x, y) log(p(x, y) / (p(x) p(y))).
+
+    The order is by `adjusted`, the information less its mean under shuffling, so many levels
+    win nothing. Numbers are cut into `bins` of equal counts. `estimator="knn"` needs no bins:
+    it is Kraskov's estimator, or Ross's against classes, and `seed` spreads tied values.
+
+    A score uses the rows that have its feature and the target. It counts the rows, then takes
+    one scan; two past a million rows. kNN reads a few whole columns at a time.
+
+    >>> df = pl.DataFrame({"a": list("abab"), "b": list("aabb"), "y": [0, 0, 1, 1]})
+    >>> df.fsel.mutual_info("y", base=2).select("feature", "mutual_info").rows()
+    [('b', 1.0), ('a', 0.0)]
+    """
+    score = mutual_info_score(bins, base, estimator, neighbors, seed)
+    return score_table(frame, resolve(frame, target, features, group_by=group_by), score)
+
+
+def mutual_info_score(
+    bins: int | None = 10,
+    base: float = math.e,
+    estimator: str = "plugin",
+    neighbors: int = 3,
+    seed: int = 0,
+) -> Score:
+    check_count("bins", bins, 2)
+    check_choice("estimator", estimator, ("plugin", "knn"))
+    check_count("neighbors", neighbors, 1)
+    check_count("seed", seed)
+    put = partial(_put_plugin, bins=bins)
+    if estimator == "knn":
+        put = partial(put_knn, neighbors=neighbors, seed=seed)
+    unit = nats_per_unit(base)
+
+    def fill(source: Source) -> Sheet:
+        sheet = Sheet(source)
+        put(sheet)
+        nats, adjusted = sheet["mutual_info"], sheet["adjusted"]
+        sheet.put(source.features, mutual_info=nats / unit, adjusted=adjusted / unit, key=-adjusted)
+        return sheet
+
+    return Score({"mutual_info": pl.Float64, "adjusted": pl.Float64, "levels": pl.Int64}, fill)
+
+
+def _put_plugin(sheet: Sheet, bins: int | None) -> None:
+    for names, tables in joint_counts(sheet, sheet.features, bins):
+        sheet.put(names, mutual_info=tables.information(), adjusted=tables.adjusted_information())

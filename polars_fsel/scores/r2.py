@@ -1,0 +1,128 @@
+"""Squared correlation with the target."""
+
+from functools import partial
+from typing import Literal, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from polars_fsel.columns import (
+    NUMERIC,
+    FrameT,
+    IntoColumn,
+    IntoColumns,
+    Typed,
+    is_present,
+    values_of,
+    with_dtypes,
+)
+from polars_fsel.errors import check_choice
+from polars_fsel.numerics import Array, f_log_p
+from polars_fsel.resolve import resolve
+from polars_fsel.scores.expressions import field
+from polars_fsel.scores.moments import Job, Moments, scan_moments
+from polars_fsel.scores.ranks import ranked
+from polars_fsel.scores.sheet import CONSTANT, CONSTANT_TARGET, INFINITE, NO_ROWS, TOO_FEW, Sheet
+from polars_fsel.scores.table import Score, score_table
+from polars_fsel.source import Source
+
+Method: TypeAlias = Literal["pearson", "spearman"]
+METHODS = ("pearson", "spearman")
+
+
+def r2_expr(feature: pl.Expr, target: IntoColumn, *, method: Method = "pearson") -> pl.Expr:
+    """The squared correlation, on the rows that have both values; 0 if either is constant.
+
+    >>> df = pl.DataFrame({"x": [1, 2, 3, 4], "y": [1, 3, 2, 4]})
+    >>> round(df.select(pl.col("x").fsel.r2("y")).item(), 6)
+    0.64
+    """
+    check_choice("method", method, METHODS)
+
+    def build(feature: Typed, target: Typed) -> pl.Expr:
+        x, y = values_of(feature, NUMERIC), values_of(target, NUMERIC)
+        both = is_present(feature) & is_present(target)
+        # Masks rather than filters, so that it streams, and copies nothing if nothing is missing.
+        sides = [pl.when(both).then(side.cast(pl.Float64)) for side, _ in (feature, target)]
+        spreads = pl.concat_list(side.max() - side.min() for side in sides)
+        r2 = pl.corr(*(sides if method == "spearman" else (x, y)), method=method).pow(2)
+        whole = pl.struct(r2=r2, n=both.sum(), spreads=spreads).implode()
+        spread = field("spreads").list
+        value = (
+            pl.when(spread.min() == 0).then(0.0).otherwise(field("r2").fill_nan(None).clip(0, 1))
+        )
+        return whole.list.agg(
+            pl.when((field("n") > 1) & spread.sum().is_finite()).then(value).first()
+        )
+
+    return with_dtypes([feature, target], build)
+
+
+def r2(
+    frame: FrameT,
+    target: IntoColumn,
+    features: IntoColumns | None = None,
+    *,
+    method: Method = "pearson",
+    group_by: IntoColumns | None = None,
+) -> FrameT:
+    """Each numeric feature's correlation `r` with the target, its square and two-sided p-value.
+
+    A score uses the rows that have its feature and the target. One scan; Spearman counts the
+    rows, and then reads a few whole columns at a time.
+
+    >>> df = pl.DataFrame({"a": [1, 3, 2, 4], "b": [8, 6, 4, 2], "y": [1, 2, 3, 4]})
+    >>> df.fsel.r2("y").select("feature", pl.col("r2", "r").round(6)).rows()
+    [('b', 1.0, -1.0), ('a', 0.64, 0.8)]
+    """
+    source = resolve(
+        frame, target, features, kinds=NUMERIC, target_kinds=NUMERIC, group_by=group_by
+    )
+    return score_table(frame, source, r2_score(method))
+
+
+def r2_score(method: Method = "pearson") -> Score:
+    check_choice("method", method, METHODS)
+    fields = dict.fromkeys(("r2", "r", "p_value"), pl.Float64)
+    return Score(fields, partial(_fill, method=method), knows_groups=method == "pearson")
+
+
+def _fill(source: Source, method: Method) -> Sheet:
+    if method == "pearson":
+        job = Job(source.features, paired=source.target)
+        sheet = Sheet(source, scan_moments(source, [job]))
+        put_correlation(sheet, job.columns, job.moments)
+    else:
+        sheet = Sheet(source)
+        for names, ranks in ranked(source, source.features):
+            job = Job(ranks.features, paired=ranks.target)
+            scan_moments(ranks, [job])
+            put_correlation(sheet, names, job.moments)
+    sheet.put(source.features, key=-sheet["r2"])
+    return sheet
+
+
+@np.errstate(all="ignore")
+def correlation(cross: Array, x_ss: Array, y_ss: Array, n: Array) -> Array:
+    """Pearson's r from sums about the means: 0 for a constant, NaN where undefined."""
+    r = np.where((x_ss == 0) | (y_ss == 0), 0.0, cross / np.sqrt(x_ss) / np.sqrt(y_ss))
+    r = np.where(np.abs(r) > 1 - 1e-14, np.sign(r), r)
+    return np.where((n > 1) & np.isfinite(x_ss + y_ss), r, np.nan)
+
+
+@np.errstate(all="ignore")
+def put_correlation(sheet: Sheet, names: list[str], moments: Moments) -> None:
+    n, x_ss, y_ss = moments.n, moments.ss, moments.y_ss
+    r = correlation(moments.cross, x_ss, y_ss, n)
+    df = np.where((n > 2) & (x_ss > 0) & (y_ss > 0), n - 2, np.nan)
+    unexplained = (1 - r) * (1 + r)
+    f = df * r**2 / unexplained
+    log_p = f_log_p(f, 1, df)
+    effect = np.maximum(1 - unexplained * (n - 1) / df, 0)
+    sheet.put(names, r2=r**2, r=r, f=f, p_value=np.exp(log_p), key=log_p, effect=effect, n=n)
+    sheet.note(names, n == 0, NO_ROWS)
+    sheet.note(names, ~np.isfinite(x_ss + y_ss), INFINITE)
+    sheet.note(names, n == 1, TOO_FEW)
+    sheet.note(names, x_ss == 0, CONSTANT)
+    sheet.note(names, y_ss == 0, CONSTANT_TARGET)
+    sheet.note(names, n == 2, TOO_FEW)

@@ -1,0 +1,47 @@
+"""Midranks, on the rows that have both the feature and the target."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import polars as pl
+
+from polars_fsel.columns import floats, present
+from polars_fsel.numerics import Array
+from polars_fsel.source import Source
+from polars_fsel.threads import per_column
+
+
+def midranks(column: pl.Series) -> Array:
+    """NaN stays NaN, and so does infinity stay infinite, to be reported like any other."""
+    values = floats(column)
+    order = np.argsort(values)
+    ordered = values[order]
+    starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
+    sizes = np.diff(starts, append=len(values))
+    ranks = np.empty(len(values))
+    ranks[order] = np.repeat(starts + (sizes + 1) / 2, sizes)
+    return np.where(np.isfinite(values), ranks, values)
+
+
+def with_ranks(block: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
+    ranks = per_column(lambda name: midranks(block[name]), names, block.height)
+    replaced = dict(zip(names, ranks, strict=True))
+    return pl.DataFrame({c.name: replaced.get(c.name, c) for c in block})
+
+
+def ranked(source: Source, names: Sequence[str]) -> Iterator[tuple[list[str], Source]]:
+    """Runs of features, each as a source in which the numeric columns have become ranks."""
+    assert source.target is not None
+    watched = source.unsuited_text()
+    for block_names in source.blocks(names, source.height()) or [[]]:
+        block = source.whole(block_names + watched)
+        watched = []
+        masks = {name: present(block[name]) for name in block_names}
+        # The target's ranks differ for a feature with gaps, so each of those runs alone.
+        runs = [([name for name, mask in masks.items() if mask is None], None)]
+        for run, mask in [*runs, *(([name], m) for name, m in masks.items() if m is not None)]:
+            columns = list(dict.fromkeys([*run, source.target]))
+            rows = block[columns] if mask is None else block[columns].filter(mask)
+            rows = with_ranks(rows, [name for name in columns if not source.is_text(name)])
+            if run:
+                yield run, Source(rows, dict(rows.schema), source.target, run)

@@ -1,0 +1,69 @@
+"""Variance."""
+
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from polars_fsel.columns import NUMERIC, FrameT, IntoColumns, values_of, with_dtypes
+from polars_fsel.errors import check_count
+from polars_fsel.resolve import resolve
+from polars_fsel.scores.moments import Job, scan_moments
+from polars_fsel.scores.sheet import CONSTANT, INFINITE, NO_ROWS, TOO_FEW, Sheet
+from polars_fsel.scores.table import Score, score_table
+from polars_fsel.source import Source
+
+
+def variance_expr(feature: pl.Expr, *, ddof: int = 0) -> pl.Expr:
+    """Σ(x − x̄)² / (n − ddof) of the values that are present; p(1 − p) for a Boolean.
+
+    >>> pl.DataFrame({"x": [1, 3, None]}).select(pl.col("x").fsel.variance()).item()
+    1.0
+    """
+    check_count("ddof", ddof)
+
+    return with_dtypes(
+        [feature], lambda x: exact_variance(values_of(x, NUMERIC), ddof).fill_nan(None)
+    )
+
+
+def exact_variance(x: pl.Expr, ddof: int) -> pl.Expr:
+    # Multiplying keeps an undefined variance undefined, and makes a constant's exactly 0.
+    return x.var(ddof) * (x.min() != x.max())
+
+
+def variance(
+    frame: FrameT,
+    features: IntoColumns | None = None,
+    *,
+    ddof: int = 0,
+    group_by: IntoColumns | None = None,
+) -> FrameT:
+    """Each numeric feature's variance, Σ(x − x̄)² / (n − ddof), largest first.
+
+    Missing values are left out. One scan.
+
+    >>> pl.DataFrame({"a": [1, 3], "b": [0, 10]}).fsel.variance().rows()
+    [('b', 25.0, 2, None), ('a', 1.0, 2, None)]
+    """
+    source = resolve(frame, None, features, kinds=NUMERIC, target_kinds=None, group_by=group_by)
+    return score_table(frame, source, variance_score(ddof))
+
+
+def variance_score(ddof: int = 0) -> Score:
+    check_count("ddof", ddof)
+    return Score({"variance": pl.Float64}, partial(_fill, ddof=ddof), knows_groups=True)
+
+
+@np.errstate(all="ignore")
+def _fill(source: Source, ddof: int) -> Sheet:
+    job = Job(source.features)
+    sheet = Sheet(source, scan_moments(source, [job]))
+    n, ss = job.moments.n, job.moments.ss
+    value = np.where((n > ddof) & np.isfinite(ss), ss / (n - ddof), np.nan)
+    sheet.put(job.columns, variance=value, n=n, key=-np.log(value))
+    sheet.note(job.columns, n == 0, NO_ROWS)
+    sheet.note(job.columns, ~np.isfinite(ss), INFINITE)
+    sheet.note(job.columns, n <= ddof, TOO_FEW)
+    sheet.note(job.columns, ss == 0, CONSTANT)
+    return sheet

@@ -1,0 +1,121 @@
+"""Any selector as a scikit-learn transformer. Needs the `sklearn` extra."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from polars_fsel.columns import unused_name
+from polars_fsel.errors import ArgumentError, check_choice, missing_extra
+from polars_fsel.filters.cfs import cfs
+from polars_fsel.filters.mrmr import mrmr
+from polars_fsel.filters.prune import prune
+from polars_fsel.filters.screen import screen
+from polars_fsel.fitting import best_subset, lasso, rfe, stepwise
+from polars_fsel.numerics import Array
+from polars_fsel.selection import Selection
+
+try:
+    from sklearn.base import BaseEstimator
+    from sklearn.feature_selection import SelectorMixin
+    from sklearn.utils import check_array, check_consistent_length, column_or_1d
+    from sklearn.utils.validation import check_is_fitted, validate_data
+except ImportError as error:
+    raise missing_extra("sklearn", "scikit-learn", "sklearn") from error
+
+_METHODS: dict[str, Callable[..., Selection]] = {
+    select.__name__: select
+    for select in (prune, screen, mrmr, cfs, stepwise, best_subset, lasso, rfe)
+}
+
+
+class Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
+    """Keeps the columns that `method(frame, target, **options)` chooses.
+
+    `method` is a selector's name, or any function like one. Every option is a parameter, so a
+    grid search can set it; a selector's own `method` option is spelled `variant`. X may be a
+    Polars or pandas frame, with text and gaps, or an array. A frame comes back as a frame.
+    After `fit`, `selection_` is the `Selection`.
+
+    >>> X = pl.DataFrame({"a": [1, 3, 2, 5, 4], "b": [2, 1, 1, 2, 1]})
+    >>> Selector("screen", k=1).fit_transform(X, [1.5, 2, 3, 4, 5]).columns
+    ['a']
+    """
+
+    def __init__(self, method: str | Callable[..., Selection] = "stepwise", **options: Any) -> None:
+        self.method = method
+        self.set_params(**options)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        own = vars(self).items()
+        return {name: value for name, value in own if "_" not in (name[0], name[-1])}
+
+    def set_params(self, **params: Any) -> Self:
+        vars(self).update(params)
+        return self
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        options = self.get_params()
+        select = options.pop("method")
+        if not callable(select):
+            check_choice("method", select, _METHODS)
+            select = _METHODS[select]
+        if "variant" in options:
+            options["method"] = options.pop("variant")
+        frame = self._frame(X)
+        if y is not None:
+            target = unused_name("target", frame.columns)
+            column = _series(y if _is_frame(y) and np.ndim(y) == 1 else column_or_1d(y, warn=True))
+            check_consistent_length(frame, column)
+            options["target"] = target
+            self.selection_ = select(frame.with_columns(column.alias(target)), **options)
+        elif select is prune:
+            self.selection_ = select(frame, **options)
+        else:
+            raise ArgumentError("Selector requires y to be passed, but the target y is None")
+        chosen = set(self.selection_.columns)
+        self.support_ = np.array([name in chosen for name in frame.columns])
+        return self
+
+    def transform(self, X: Any) -> Any:
+        check_is_fitted(self)
+        if not _is_frame(X):
+            return validate_data(self, X, reset=False, dtype=None, ensure_all_finite=False)[
+                :, self.support_
+            ]
+        validate_data(self, X, reset=False, skip_check_array=True)
+        columns = np.flatnonzero(self.support_).tolist()
+        return X.select(pl.nth(columns)) if isinstance(X, pl.DataFrame) else X.iloc[:, columns]
+
+    def _frame(self, X: Any) -> pl.DataFrame:
+        if not _is_frame(X):
+            X = check_array(X, ensure_all_finite=False, ensure_min_samples=2)
+        validate_data(self, X, skip_check_array=True)
+        if isinstance(X, pl.DataFrame):
+            return X
+        columns = [column for _, column in X.items()] if _is_frame(X) else X.T
+        names = getattr(self, "feature_names_in_", [f"x{i}" for i in range(len(columns))])
+        return pl.DataFrame(dict(zip(names, map(_series, columns), strict=True)))
+
+    def _get_support_mask(self) -> Array:
+        check_is_fitted(self)
+        return self.support_
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.target_tags.required = self.method not in ("prune", prune)
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _is_frame(data: Any) -> bool:
+    """Whether it is a frame or series of Polars or pandas."""
+    return isinstance(data, pl.DataFrame | pl.Series) or hasattr(data, "iloc")
+
+
+def _series(values: Any) -> pl.Series:
+    if isinstance(values, np.ndarray) and values.dtype == object:
+        return pl.Series(values.tolist(), nan_to_null=True)
+    return values if isinstance(values, pl.Series) else pl.Series(values)

@@ -1,0 +1,70 @@
+"""Telling categories from numbers that a CSV reader left as text."""
+
+import re
+
+import polars as pl
+
+from polars_fsel.errors import listing
+
+# A number as people write it: signs, currency, grouped thousands, either decimal mark, percent.
+_NUMBER = re.compile(
+    r"['\s]*[-+−(]?[$€£¥₹]?\s*-?"
+    r"((\d+|\d{1,3}([,.'’\s]\d{3})+|\d{1,2}(,\d\d)+,\d{3})([.,٫]\d*)?|[.,]\d+)"
+    r"([eE][-+]?\d+)?\s*[-%$€£)]?\s*"
+)
+_NO_VALUE = re.compile(r"[\s?.*_–—-]*|\s*(#.*|n[./]?[ad]\.?|null|none|missing|\\n)\s*", re.I)
+_MOST_KEPT = 1000
+
+
+class NumberWatch:
+    """Watches the batches of one String column for numbers with strays among them."""
+
+    def __init__(self) -> None:
+        self._numbers: set[str] = set()
+        self._strays: set[str] = set()
+
+    def see(self, column: pl.Series) -> None:
+        if len(self._numbers) >= _MOST_KEPT <= len(self._strays):
+            return
+        column = column.drop_nulls()
+        sample = set(column.gather_every(len(column) // 64 + 1).to_list())
+        # Ordinary categories are dismissed on a sample, so they cost next to nothing.
+        if not any(map(_NUMBER.fullmatch, sample)) and not all(map(_NO_VALUE.fullmatch, sample)):
+            self._keep(self._strays, list(sample))
+            return
+        parsed = column.cast(pl.Float64, strict=False).is_not_null()
+        for kept, rows in ((self._numbers, parsed), (self._strays, ~parsed)):
+            if len(kept) < _MOST_KEPT:
+                self._keep(kept, column.filter(rows).unique(maintain_order=True)[:_MOST_KEPT])
+
+    @staticmethod
+    def _keep(kept: set[str], values: list[str] | pl.Series) -> None:
+        if len(kept) < _MOST_KEPT:
+            kept.update(list(values))
+
+    def problem(self, name: str) -> str | None:
+        """What is ambiguous about the column, if anything, and how to mend it."""
+        words = {value for value in self._strays if not _NUMBER.fullmatch(value)}
+        spelled = self._strays - words
+        count = len(self._numbers) + len(spelled)
+        if not self._strays:
+            # Whole numbers as text are codes, cast on purpose. Measurements are not.
+            if count <= 32 or not any("." in value for value in self._numbers):
+                return None
+            cause, fix = "holds only numbers", "Cast it to Float64"
+        elif (count >= 8 and len(words) <= max(2, count // 10)) or (
+            count >= 3 and all(map(_NO_VALUE.fullmatch, words))
+        ):
+            cause = f"holds numbers, and also {listing(sorted(words) + sorted(spelled), 4)}"
+            fixes = ["list stray text in `null_values=`, or remove its rows"] * bool(words)
+            fixes += [
+                "pass `decimal_comma=True` for decimal commas, or strip spaces, units and "
+                "separators with `str.replace_all` and cast to Float64"
+            ] * bool(spelled)
+            fix = "When reading the file, " + "; ".join(fixes)
+        else:
+            return None
+        return (
+            f"column {name!r} is text, but {cause}. {fix}. "
+            "If the values are categories, cast the column to Categorical"
+        )

@@ -1,0 +1,94 @@
+"""Running NumPy and Numba work on Polars' number of threads."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import cache
+from itertools import chain, islice
+from typing import Any, TypeVar
+
+import polars as pl
+import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the controller looks)
+from threadpoolctl import ThreadpoolController
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_lock = threading.Lock()
+_limit = ExitStack()
+_users = 0
+
+
+def thread_count() -> int:
+    return pl.thread_pool_size()
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep BLAS's threads from fighting ours.
+
+    The setting is process-wide, so the first caller in sets it and the last one out restores it.
+    """
+    global _users
+    with _lock:
+        if _users == 0:
+            _limit.enter_context(_blas().limit(limits=1))
+        _users += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _users -= 1
+            if _users == 0:
+                _limit.close()
+
+
+def few_blas_threads(cells: int) -> AbstractContextManager[None]:
+    """One BLAS thread for work on a small matrix, where waking more costs more than it saves."""
+    return one_blas_thread() if cells < 1_000_000 else nullcontext()
+
+
+def threaded(
+    function: Callable[[T], R], items: Iterable[T], consume: Callable[[R], object]
+) -> None:
+    """Call `consume(function(item))` for each item, the inner call on a pool of threads.
+
+    Results are consumed in order, so sums round alike on any number of threads, and only a few
+    items are in flight, so memory stays flat.
+    """
+    items = iter(items)
+    first = list(islice(items, 2))
+    with one_blas_thread():
+        if len(first) < 2:
+            for item in first:
+                consume(function(item))
+            return
+        pending: deque[Future[R]] = deque()
+        with ThreadPoolExecutor(thread_count()) as pool:
+            for item in chain((first.pop(), first.pop())[::-1], items):
+                pending.append(pool.submit(function, item))
+                if len(pending) > 2 * thread_count():
+                    consume(pending.popleft().result())
+            while pending:
+                consume(pending.popleft().result())
+
+
+def per_column(function: Callable[[T], R], columns: Sequence[T], rows: int) -> list[R]:
+    """Map over columns, on threads where they are long enough to repay the handover."""
+    if rows < 20_000:
+        return [function(column) for column in columns]
+    step = -(-500_000 // rows)
+    results: list[R] = []
+    threaded(
+        lambda start: [function(column) for column in columns[start : start + step]],
+        range(0, len(columns), step),
+        results.extend,
+    )
+    return results
