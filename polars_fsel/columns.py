@@ -72,6 +72,20 @@ def col(name: str) -> pl.Expr:
     return cs.by_name(name).as_expr() if name == "*" or name[:1] == "^" else pl.col(name)
 
 
+def series(batch: pl.DataFrame, name: str) -> pl.Series:
+    """A column, renamed if need be: the methods of a Series read `^a$` as a pattern too."""
+    return _anonymous(name, batch.get_column(name))
+
+
+def every_series(batch: pl.DataFrame) -> dict[str, pl.Series]:
+    names = batch.columns
+    return dict(zip(names, map(_anonymous, names, batch.get_columns()), strict=True))
+
+
+def _anonymous(name: str, column: pl.Series) -> pl.Series:
+    return column.alias("") if name[:1] == "^" else column
+
+
 def unused_name(name: str, taken: Iterable[str]) -> str:
     """The name, in as many backticks as it takes to be new."""
     known = set(taken)
@@ -140,6 +154,6 @@ def set_origins(origins: Array, batch: pl.DataFrame) -> None:
     counts = np.count_nonzero(~np.isnan(sample), axis=1)
     origins[unset] = sample[np.arange(len(unset)), counts // 2]
     for index in unset[counts == 0]:
-        values = floats(batch.to_series(index))
+        values = floats(series(batch, batch.columns[index]))
         origins[index] = values[np.argmin(np.isnan(values))]
     origins[np.isinf(origins)] = 0

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_fsel.columns import INTEGERS, kind_of
+from polars_fsel.columns import INTEGERS, kind_of, series
 from polars_fsel.errors import LimitError, listing
 from polars_fsel.numerics import Array
 
@@ -93,7 +93,7 @@ class Groups:
     def codes(self, batch: pl.DataFrame) -> Array:
         codes = np.zeros(batch.height, np.intp)
         for name, (levels, pairs) in zip(self._names, self._levels, strict=True):
-            codes = pairs.of(codes, levels.codes(batch[name]))
+            codes = pairs.of(codes, levels.codes(series(batch, name)))
             if levels.overflowed or pairs.overflowed:
                 raise too_many_groups(self._names)
         row = np.zeros(len(self._levels[-1][1]), np.intp)

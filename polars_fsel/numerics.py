@@ -22,7 +22,8 @@ def f_log_p(f: Array, df1: Array | float, df2: Array | float) -> Array:
     # So far out, the incomplete beta function's series is all but geometric.
     a, b, x = df2 / 2, df1 / 2, df2 / (df2 + df1 * f)
     lead = a * np.log(x) + b * np.log1p(-x) - np.log(a) - special.betaln(a, b)
-    return np.where(p < _UNDERFLOW, lead - np.log1p(-x * (a + b) / (a + 1)), np.log(p))
+    tail = lead - np.log1p(-x * (a + b) / (a + 1))
+    return np.asarray(np.where(p < _UNDERFLOW, tail, np.log(p)))
 
 
 @np.errstate(all="ignore")
@@ -31,7 +32,7 @@ def chi2_log_p(statistic: Array, df: Array) -> Array:
     p = special.chdtrc(df, statistic)
     a, x = df / 2, statistic / 2
     tail = a * np.log(x) - x - special.gammaln(a) - np.log(x - a + 1)
-    return np.where(p < _UNDERFLOW, tail, np.log(p))
+    return np.asarray(np.where(p < _UNDERFLOW, tail, np.log(p)))
 
 
 def margin(value: Any, scale: float) -> Any:

@@ -52,7 +52,8 @@ class Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         return {name: value for name, value in own if "_" not in (name[0], name[-1])}
 
     def set_params(self, **params: Any) -> Self:
-        vars(self).update(params)
+        for name, value in params.items():
+            setattr(self, name, value)
         return self
 
     def fit(self, X: Any, y: Any = None) -> Self:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import polars as pl
 import polars.selectors as cs
 
-from polars_fsel.columns import Frame, col, kind_of, present
+from polars_fsel.columns import Frame, col, kind_of, present, series
 from polars_fsel.errors import ArgumentError, DataError, LimitError
 from polars_fsel.levels import MAX_GROUPS, too_many_groups
 from polars_fsel.progress import progress
@@ -117,9 +117,10 @@ class Source:
         with progress("Scanning", "rows", total) as advance:
             for batch in batches:
                 advance(batch.height)
+                batch = batch if batch.columns == names else batch[names]
                 for name in text:
-                    self._watches[name].see(batch[name])
-                kept = None if self.target is None else present(batch[self.target])
+                    self._watches[name].see(series(batch, name))
+                kept = None if self.target is None else present(series(batch, self.target))
                 self.rows += batch.height if kept is None else int(kept.sum())
                 if kept is not None and not every_row:
                     batch = batch.filter(kept)

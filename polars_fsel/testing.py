@@ -28,7 +28,7 @@ def regression_frames(
     max_noise: int = 4,
     awkward: bool = False,
 ) -> st.SearchStrategy[pl.DataFrame]:
-    """Frames where `y` is a sum of the signals, with slopes of size 1 to 3, plus noise of sd 0.5."""
+    """Frames where `y` is a sum of the signals, with slopes of 1 to 3, plus noise of sd 0.5."""
     return _frames(min_rows, max_rows, max_signals, max_noise, awkward, None)
 
 

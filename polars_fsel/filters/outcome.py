@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import polars as pl
 
-from polars_fsel.columns import IntoColumn
+from polars_fsel.columns import IntoColumn, floats, series
 from polars_fsel.errors import DataError
 from polars_fsel.scores.sheet import Sheet
 from polars_fsel.selection import Exclusion, Selection, excluded_table
@@ -18,15 +18,10 @@ def refuse_bad_data(sheet: Sheet) -> None:
     source.refuse_misread()
     if names := sheet.infinite():
         target = source.target
-        in_target = (
-            target is not None and not source.is_text(target) and len(names) == len(sheet.features)
-        )
-        if (
-            target is not None
-            and in_target
-            and source.whole([])[target].cast(pl.Float64).is_infinite().any()
-        ):
-            raise infinite(target)
+        if target is not None and source.dtypes[target].is_float():
+            for batch in source.batches([]):
+                if np.isinf(floats(series(batch, target))).any():
+                    raise infinite(target)
         raise infinite(names[0])
     require_rows(source)
 

@@ -5,7 +5,16 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from polars_fsel.columns import Frame, IntoColumn, IntoColumns, floats, present
+from polars_fsel.columns import (
+    Frame,
+    IntoColumn,
+    IntoColumns,
+    every_series,
+    floats,
+    kind_of,
+    present,
+    series,
+)
 from polars_fsel.errors import check_count, check_number
 from polars_fsel.filters.outcome import refuse_bad_data, require_rows, selection
 from polars_fsel.fitting.search.factor import Factor
@@ -115,9 +124,9 @@ def _low_variance(
                     else Exclusion("all missing")
                 )
     if texts := [name for name in source.features if name not in variances]:
-        distinct = {column.name: column for column in source.empty(texts)}
+        distinct = every_series(source.empty(texts))
         for batch in source.batches(texts):
-            distinct = {c.name: more_distinct(distinct[c.name], c, 1) for c in batch}
+            distinct = {n: more_distinct(distinct[n], series(batch, n), 1) for n in texts}
         source.refuse_misread()
         require_rows(source)
         for name, levels in distinct.items():
@@ -132,7 +141,11 @@ def _dominated(source: Source, names: list[str], most: float) -> Dropped:
     def values(column: pl.Series) -> pl.Series:
         kept = present(column)
         column = column if kept is None else column.filter(kept)
-        return column.cast(pl.String) if source.is_text(column.name) else pl.Series(floats(column))
+        return (
+            column.cast(pl.String)
+            if kind_of(column.dtype) == "categorical"
+            else pl.Series(floats(column))
+        )
 
     def common(column: pl.Series) -> list[object]:
         counts = values(column).alias("value").value_counts()
@@ -141,13 +154,13 @@ def _dominated(source: Source, names: list[str], most: float) -> Dropped:
     suspects: dict[str, dict[object, int]] = {name: {} for name in names}
     for batch in source.batches(names) if names else ():
         for name, found in zip(
-            names, per_column(common, batch.get_columns(), batch.height), strict=True
+            names, per_column(common, [*every_series(batch).values()], batch.height), strict=True
         ):
             suspects[name].update(dict.fromkeys(found, 0))
     totals = {name: 0 for name in names if suspects[name]}
     for batch in source.batches(list(totals)) if totals else ():
         for name in totals:
-            column = values(batch[name])
+            column = values(series(batch, name))
             totals[name] += len(column)
             for value in suspects[name]:
                 suspects[name][value] += int((column == value).sum())

@@ -41,14 +41,16 @@ def factors(
     if preconditioner is None:
         return {label: _pivoted(sums.pop(label))[0] for label in labels}
 
+    absent = {label: sums.gram(label).diagonal() == 0 for label in labels}
     sums.clear()
     rescan(sums, preconditioner)
     refined = {label: _pivoted(sums.pop(label))[0] for label in labels}
-    for factor in refined.values():
+    for label, factor in refined.items():
         factor[:, dense] = (
             factor[:, dense] @ preconditioner.triangle
             + factor[:, indicators] @ preconditioner.slopes
         )
+        factor[:, absent[label]] = 0  # Exactly, where undoing the change leaves rounding.
     return refined
 
 

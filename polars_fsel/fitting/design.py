@@ -65,11 +65,13 @@ class Design:
         keys = [*map(key_of, self.columns), self._target()]
         self._map = linear_map(keys, self._expansion, index)
         matrix = factor @ self._map
-        self.means = np.array(self._raw_means) @ self._map * self.intercept
+        self.averages = np.array(self._raw_means) @ self._map
+        self.means = self.averages * self.intercept  # What is taken off each column.
         if self.intercept:
             matrix -= np.outer(self.means, factor[:, self._one]).T
 
-        sizes = np.sqrt(products.squares) @ abs(self._map)
+        squares = products.squares if products.whole_squares is None else products.whole_squares
+        sizes = np.sqrt(squares) @ abs(self._map)
         rounding = [sum([self._rounding.get(atom, 0) for atom in key]) for key in keys]
         every = np.arange(len(keys))
         spans = [every[start:stop] for start, stop in pairwise(stops)]

@@ -40,7 +40,7 @@ def held_out(position: pl.Expr, share: float, seed: int) -> pl.Expr:
 
 def group_values(source: Source) -> pl.Series:
     (name,) = source.roles["groups"]
-    return source.frame.lazy().select(col(name).unique()).collect().to_series()
+    return source.frame.lazy().select(groups=col(name).unique()).collect().to_series()
 
 
 @dataclass(frozen=True)

@@ -41,12 +41,13 @@ def press(rows: Rows, design: Design, models: Sequence[Sequence[int]]) -> Array:
 
 class _Fit:
     def __init__(self, design: Design, terms: Sequence[int], used: Array) -> None:
-        factor = design.problem.fit(terms)
+        factor, every = design.problem.fit(terms), design.problem.columns(terms)
         self.design, self.perfect = design, factor.rss == 0
-        self.columns = design.problem.columns(terms)[factor.basis]
+        self.columns = every[factor.basis]
         self.places = np.searchsorted(used, self.columns)
         self.slopes, self.root = factor.coefficients(), factor.inverse()
         self.defined = factor.rank + design.intercept < design.n
+        self.used, self.terms = used, terms
 
     def errors(self, columns: Array, weights: Array) -> float:
         if not self.defined:
@@ -58,36 +59,36 @@ class _Fit:
         alone = slack < 1e-10
         errors = (y - self.slopes @ x) * (not self.perfect) / np.where(alone, 1, slack)
         for row in np.flatnonzero(alone):
-            errors[row] = self._alone(x[:, row], y[row], weights[row])
+            errors[row] = self._alone(columns[:, row], weights[row]) * weights[row] ** 0.5
         return float(errors @ errors)
 
-    def _alone(self, x: Array, y: float, weight: float) -> float:
+    def _alone(self, weighted: Array, weight: float) -> float:
         """The error of a row of leverage 1, predicted as a model without it would."""
-        design, new = self.design, x.copy()
-        for place, column in enumerate(self.columns):
-            (name, part), *others = design.columns[column]
-            if not others and part != VALUE and self._only_row(name, x, weight):
-                # The mean of the other rows, which is the mean effect for an unseen level.
-                mean = design.means[column] * weight**0.5
-                uncentred = x[place] + mean
-                new[place] = (mean * design.weight - uncentred * weight) / (
-                    design.weight - weight
-                ) - mean
+        design = self.design
+        row = np.zeros(len(design.means))
+        row[self.used] = weighted / weight**0.5
+        new = row + design.means
+        for term in self.terms:
+            columns = self._lone_indicators(term, new, weight)
+            # The mean of the other rows gives the mean effect, as for an unseen level.
+            others = design.averages[columns] * design.weight - new[columns] * weight
+            new[columns] = others / (design.weight - weight)
+        x, new = row[self.columns], (new - design.means)[self.columns]
+        error = row[-1] - self.slopes @ new
         # Without the row, the last column that it alone determined would be aliased.
         loose = self.root @ (self.root.T @ x)
         size = np.abs(loose) * design.problem.norms[self.columns]
         last = np.flatnonzero(size > 1e-7 * size.max())[-1]
-        step = self.slopes[last] / loose[last]
-        lift = weight / design.weight * design.intercept
-        return float(y - self.slopes @ new + step * (loose @ new + lift))
+        reach = loose @ new + design.intercept / design.weight
+        return float(error + self.slopes[last] / loose[last] * reach)
 
-    def _only_row(self, name: str, x: Array, weight: float) -> bool:
-        """Whether this row is the only one with its level of a variable, or with a gap in it."""
+    def _lone_indicators(self, term: int, row: Array, weight: float) -> list[int]:
+        """A plain term's indicator columns, if no other row shares this one's level or gap."""
         design = self.design
-        parts, shares = design.products.parts[name], design.codings[name].shares
-        level = next(iter(shares)) if shares else VALUE
-        for place, column in enumerate(self.columns):
-            (other, part), *rest = design.columns[column]
-            if other == name and not rest and part != VALUE:
-                level = part if x[place] / weight**0.5 + design.means[column] > 0.5 else level
-        return level != VALUE and parts[level] < weight * (1 + 1e-9)
+        name, *others = design.terms[term]
+        parts = {c: design.columns[c][0][1] for c in design.problem.terms[term].tolist()}
+        columns = [column for column, part in parts.items() if part != VALUE and not others]
+        reference = next(iter(design.codings[name].shares or [VALUE]))
+        level = next((parts[column] for column in columns if row[column] > 0.5), reference)
+        lone = level != VALUE and design.products.parts[name][level] < weight * (1 + 1e-9)
+        return columns if lone else []

@@ -52,6 +52,8 @@ class CrossProducts:
     origins: dict[str, float]
     folds: dict[str, Fold]
     folding: str = ""
+    whole_squares: Array | None = None
+    """For some of the folds, the `squares` of all, whose rounding they share."""
 
     @property
     def n(self) -> int:
@@ -94,7 +96,8 @@ class CrossProducts:
         return parts
 
     def only(self, labels: Iterable[str]) -> "CrossProducts":
-        return replace(self, folds={label: self.folds[label] for label in labels})
+        folds = {label: self.folds[label] for label in labels}
+        return replace(self, folds=folds, whole_squares=self.squares)
 
     def set_aside(self) -> dict[str, str]:
         """The default features that are no candidates, each with the reason."""

@@ -17,7 +17,7 @@ from polars_fsel.fitting.options import ModelOptions
 from polars_fsel.fitting.search.rules import HeldOut, Judge, Path, Rules
 from polars_fsel.fitting.search.stepwise import Thresholds
 from polars_fsel.fitting.study import Data, Study
-from polars_fsel.numerics import Array, first_best
+from polars_fsel.numerics import Array, best_first, first_best
 from polars_fsel.resolve import as_list
 from polars_fsel.selection import Selection
 from polars_fsel.summary import number
@@ -142,8 +142,10 @@ def choose(study: Study, recipe: Recipe) -> tuple[Criterion, Path, Array]:
         values = judge.models(path.models, rss, rank)
     if path.chosen is None:
         assert isinstance(judge, Judge)
-        # Of tied models the smallest wins, and then the one that fits best.
-        order = np.lexsort((np.arange(len(rank)) if path.exact is not None else rss, rank))
+        # Of tied models the least rank wins, then the best fit, then the fewest terms.
+        order = np.argsort([len(model) for model in path.models], kind="stable")
+        order = order[best_first(rss[order], 0)]
+        order = order[np.argsort(rank[order], kind="stable")]
         order = order[allowed[order]]
         path.chosen = int(order[first_best(values[order], judge.scale) or 0])
     if path.exact is False:

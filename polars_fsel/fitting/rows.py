@@ -14,6 +14,7 @@ from polars_fsel.columns import (
     floats,
     is_present,
     present,
+    series,
     set_origins,
     unused_name,
     values_of,
@@ -84,9 +85,9 @@ class Rows:
         extra = [name for name in (spec.weights, self.folding.column) if name is not None]
         step = block_rows(len(self.numbers) + len(self._products)) * (4 if self.levels else 1)
         for batch in self.source.batches(spec.scanned() + extra + self.source.unsuited_text()):
-            masks = [present(batch[name]) for name in self._required()]
+            masks = [present(series(batch, name)) for name in self._required()]
             if spec.weights is not None:
-                masks.append(floats(batch[spec.weights]) != 0)
+                masks.append(floats(series(batch, spec.weights)) != 0)
             kept = np.all([mask for mask in masks if mask is not None], axis=0)
             batch = batch if np.all(kept) else batch.filter(kept)
             if np.isnan(self.origins).any() and batch.height:
@@ -140,7 +141,7 @@ class Rows:
 
         classes: dict[str, tuple[Array, list[str | None]]] = {}
         for name in self.levels.keys() - self.overflowed:
-            codes, levels = factorize(piece[name])
+            codes, levels = factorize(series(piece, name))
             if self.see_levels(name, levels):
                 classes[name] = codes, levels
         slots: list[tuple[list[Key], Array, Array | float]] = [
@@ -167,7 +168,9 @@ class Rows:
         if more:
             dense = np.concatenate([dense, more])
         if self.spec.weights is not None:
-            dense *= np.sqrt(checked_weights(self.spec.weights, floats(piece[self.spec.weights])))
+            dense *= np.sqrt(
+                checked_weights(self.spec.weights, floats(series(piece, self.spec.weights)))
+            )
         return Block(keys, dense, *_indicators(slots, dense[0]))
 
 

@@ -94,6 +94,7 @@ def _verified(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Array]:
             header = json.loads(metadata[_HEADER])
             version = header["version"]
             if version <= VERSION:
+                file.seek(0)
                 values = pl.read_parquet(file)["factor"].to_numpy()
                 if _checksum(metadata[_HEADER], values) != metadata[_CHECKSUM]:
                     raise ValueError("its checksum does not match")

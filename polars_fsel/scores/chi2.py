@@ -100,8 +100,14 @@ def shuffled_moments(tables: Contingency) -> tuple[Array, Array]:
 
 
 def _matched_log_p(statistic: Array, mean: Array, variance: Array) -> Array:
-    """The tail of the scaled χ² distribution that has this mean and variance."""
-    scale = variance / (2 * mean)
+    """The tail of a χ² distribution that is stretched or moved to this mean and variance.
+
+    It is never squeezed. Classes of a row or two add to the mean but not to the spread, and
+    squeezing would thin the tail that the other classes give.
+    """
+    scale = np.maximum(variance / (2 * mean), 1)
+    df = variance / (2 * scale**2)
+    matched = np.maximum(df + (statistic - mean) / scale, 0)
     # With no variance every shuffling gives the same statistic, so it is no evidence.
-    varies = np.isfinite(scale) & (scale > 1e-9)
-    return np.where(varies, chi2_log_p(statistic / scale, mean / scale), 0 * statistic)
+    varies = np.isfinite(variance) & (variance > 1e-9 * mean)
+    return np.where(varies, chi2_log_p(matched, df), 0 * statistic)

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from polars_fsel.columns import NUMERIC, FrameT, IntoColumns, floats, present
+from polars_fsel.columns import NUMERIC, FrameT, IntoColumns, floats, present, series
 from polars_fsel.errors import check_choice, check_number
 from polars_fsel.numerics import Array, best_first
 from polars_fsel.resolve import resolve
@@ -66,7 +66,10 @@ def _spearman(source: Source) -> tuple[Array, Array]:
     r, n = correlate(Source(ranks, dict(ranks.schema), None, names), names)
     # Ranks must be taken again on the rows that a column with gaps leaves.
     for index, name in enumerate(names):
-        if present(rows[name]) is not None and not np.isnan(floats(rows[name])).all():
+        if (
+            present(series(rows, name)) is not None
+            and not np.isnan(floats(series(rows, name))).all()
+        ):
             sheet = r2_score("spearman").fill(Source(rows, source.dtypes, name, names))
             r[index] = r[:, index] = sheet["r"][:, 0]
     return r, n

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from polars_fsel.columns import present
+from polars_fsel.columns import present, series
 from polars_fsel.levels import MAX_GROUPS, too_many_groups
 from polars_fsel.numerics import Array
 from polars_fsel.scores.binning import ByValue, Coder, coder_for
@@ -77,7 +77,7 @@ class Coded:
     def _learn(self, rows: pl.DataFrame, distinct: dict[str, pl.Series]) -> dict[str, Array]:
         target = self.source.target
         if target is not None:
-            self._target = rows[target]
+            self._target = series(rows, target)
         # Bins come from the rows that a score uses, so a feature's gaps move the target's.
         rebin = (
             self._pairwise
@@ -86,8 +86,8 @@ class Coded:
             and not self.source.is_text(target)
         )
 
-        def learn(column: pl.Series) -> tuple[Coder, Array, Coder | None]:
-            name, own = column.name, None
+        def learn(name: str) -> tuple[Coder, Array, Coder | None]:
+            column, own = series(rows, name), None
             bins = self._target_bins if name == target else self._bins
             if rebin and self._target is not None and (kept := present(column)) is not None:
                 target_rows = self._target.filter(kept)
@@ -99,14 +99,12 @@ class Coded:
             coder = coder_for(column, bins)
             return coder, coder.encode(column), own
 
-        columns = [c for c in rows.get_columns() if c.name not in self.coders]
+        names = [name for name in rows.columns if name not in self.coders]
         codes = {}
-        for column, (coder, coded, own) in zip(
-            columns, per_column(learn, columns, rows.height), strict=True
-        ):
-            self.coders[column.name], codes[column.name] = coder, coded
+        for name, learnt in zip(names, per_column(learn, names, rows.height), strict=True):
+            self.coders[name], codes[name], own = learnt
             if own is not None:
-                self._own_target[column.name] = own
+                self._own_target[name] = own
         return codes
 
     def _batches(self, names: Sequence[str]) -> Iterator[Batch]:
@@ -117,8 +115,8 @@ class Coded:
         for rows in self.source.batches(names):
             yield Batch(
                 rows.height,
-                lambda name, rows=rows: self.coders[name].encode(rows[name]),  # type: ignore[misc]
-                None if target is None else rows[target],
+                lambda name, rows=rows: self.coders[name].encode(series(rows, name)),  # type: ignore[misc]
+                None if target is None else series(rows, target),
             )
 
     def tables(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from polars_fsel.columns import float_rows, floats, present
+from polars_fsel.columns import float_rows, floats, present, series
 from polars_fsel.levels import Groups, Levels, Pairs, too_many_groups
 from polars_fsel.numerics import Array
 from polars_fsel.scores.segments import Segments
@@ -51,7 +51,7 @@ class Job:
     def segments(self, batch: pl.DataFrame, groups: Array | None, keep: Array | None) -> Segments:
         codes = groups
         if self.classes is not None:
-            column = batch[self.classes]
+            column = series(batch, self.classes)
             # A level seen only in rows without a target must not count as one.
             codes = self.levels.codes(column if keep is None else column.filter(keep))
             if keep is not None:
@@ -109,12 +109,12 @@ def scan_moments(source: Source, jobs: Sequence[Job]) -> pl.DataFrame | None:
     def tasks() -> Iterator[Callable[[], Callable[[], None]]]:
         for batch in source.batches(names + keys + source.unsuited_text(), every_row=True):
             codes = groups.codes(batch) if groups else None
-            keep = None if source.target is None else present(batch[source.target])
+            keep = None if source.target is None else present(series(batch, source.target))
             for job in jobs:
                 segments = cache(partial(job.segments, batch, codes, keep))
                 if len(job.columns) > 1:
                     segments()  # Shared by several tasks, which would each compute it.
-                paired = None if job.paired is None else batch[job.paired]
+                paired = None if job.paired is None else series(batch, job.paired)
                 for columns, strip in _strips(batch, job.columns):
                     yield partial(_reduce, job, columns, strip, paired, segments)
 
@@ -131,10 +131,10 @@ def _strips(batch: pl.DataFrame, names: list[str]) -> Iterator[tuple[slice, Iter
     width = max(1, _TASK_CELLS // batch.height)
     step = _TILE_CELLS // batch.height
     if step < 4:
-        series = batch[names].get_columns()
+        whole = [series(batch, name) for name in names]
         for start in range(0, len(names), width):
             columns = slice(start, start + width)
-            yield columns, (floats(column)[None] for column in series[columns])
+            yield columns, (floats(column)[None] for column in whole[columns])
     else:
         matrix = float_rows(batch[names])
         for start in range(0, len(names), width):

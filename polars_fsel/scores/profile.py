@@ -9,6 +9,7 @@ from polars_fsel.columns import (
     IntoColumn,
     IntoColumns,
     are_labels,
+    every_series,
     floats,
     kind_of,
     present,
@@ -90,10 +91,11 @@ class _Column:
 
 def _table(source: Source) -> pl.DataFrame:
     first = [] if source.target is None else [source.target]
-    columns = {column.name: _Column(column) for column in source.empty(first + source.features)}
+    empty = every_series(source.empty(first + source.features))
+    columns = {name: _Column(column) for name, column in empty.items()}
     for batch in source.batches(list(columns)):
-        for column in batch:
-            columns[column.name].see(column)
+        for name, column in every_series(batch).items():
+            columns[name].see(column)
     misread = source.misread()
     rows: list[tuple[object, ...]] = [
         (

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from polars_fsel.columns import floats, present
+from polars_fsel.columns import every_series, floats, present, series
 from polars_fsel.numerics import Array
 from polars_fsel.source import Source
 from polars_fsel.threads import per_column
@@ -24,9 +24,9 @@ def midranks(column: pl.Series) -> Array:
 
 
 def with_ranks(block: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
-    ranks = per_column(lambda name: midranks(block[name]), names, block.height)
+    ranks = per_column(lambda name: midranks(series(block, name)), names, block.height)
     replaced = dict(zip(names, ranks, strict=True))
-    return pl.DataFrame({c.name: replaced.get(c.name, c) for c in block})
+    return pl.DataFrame(every_series(block) | replaced)
 
 
 def ranked(source: Source, names: Sequence[str]) -> Iterator[tuple[list[str], Source]]:
@@ -36,7 +36,7 @@ def ranked(source: Source, names: Sequence[str]) -> Iterator[tuple[list[str], So
     for block_names in source.blocks(names, source.height()) or [[]]:
         block = source.whole(block_names + watched)
         watched = []
-        masks = {name: present(block[name]) for name in block_names}
+        masks = {name: present(series(block, name)) for name in block_names}
         # The target's ranks differ for a feature with gaps, so each of those runs alone.
         runs = [([name for name, mask in masks.items() if mask is None], None)]
         for run, mask in [*runs, *(([name], m) for name, m in masks.items() if m is not None)]:

@@ -8,10 +8,12 @@ from polars_fsel.columns import (
     MAX_LABELS,
     NUMERIC,
     are_labels,
+    every_series,
     floats,
     names_classes,
     present,
     require_kind,
+    series,
 )
 from polars_fsel.errors import check_choice
 from polars_fsel.levels import MAX_GROUPS
@@ -30,14 +32,14 @@ def survey(
     """
     stride = -(-height // min(_SAMPLE_ROWS, max(HELD_CELLS // (len(names) + 1), 10_000)))
     samples, start = [source.empty(names)], 0
-    distinct = {column.name: column for column in samples[0]}
+    distinct = every_series(samples[0])
     for batch in source.batches(names):
         samples.append(batch.gather_every(stride, -start % stride))
         start += batch.height
-        for column in batch:
-            by_value = bins is None or source.is_text(column.name)
+        for name, column in every_series(batch).items():
+            by_value = bins is None or source.is_text(name)
             most = MAX_GROUPS if by_value else max(bins or 0, MAX_LABELS)
-            distinct[column.name] = more_distinct(distinct[column.name], column, most)
+            distinct[name] = more_distinct(distinct[name], column, most)
     return pl.concat(samples, rechunk=True), distinct
 
 
@@ -64,9 +66,9 @@ def target_is_classes(source: Source, task: str) -> bool:
     assert source.target is not None
     if task != "auto" or names_classes(source.dtypes[source.target]):
         return task != "regression"
-    known = source.empty([])[source.target]
+    known = series(source.empty([]), source.target)
     for batch in source.batches([]):
-        known = more_distinct(known, batch[source.target], MAX_LABELS)
+        known = more_distinct(known, series(batch, source.target), MAX_LABELS)
         if len(known) > MAX_LABELS:
             return False
     return are_labels(floats(known), source.rows)

@@ -127,5 +127,5 @@ def key_names(keys: Sequence[str], fields: Sequence[str]) -> list[str]:
 def with_keys(keys: pl.DataFrame, table: pl.DataFrame) -> pl.DataFrame:
     """Put the groups' keys before a table's columns, and sort by them."""
     names = key_names(keys.columns, table.columns)
-    keyed = pl.DataFrame([*map(pl.Series.alias, keys, names), *table])
+    keyed = pl.DataFrame(dict(zip(names + table.columns, [*keys, *table], strict=True)))
     return keyed.sort(pl.nth(range(keys.width)), nulls_last=True, maintain_order=True)

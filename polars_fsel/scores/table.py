@@ -1,6 +1,7 @@
 """Running a score: now or on collection, on all the rows or on each group."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,7 +84,7 @@ def _each_group(source: Source, keys: list[str]) -> Iterator[tuple[pl.DataFrame,
             on = [col(key) for key in keys]
             rows = frame.join(chosen.lazy(), on, "semi", nulls_equal=True, maintain_order="left")
         if run < 0:
-            yield chosen, source.over(rows)
+            yield chosen, replace(source, frame=rows, roles={})
         else:
             for group in rows.collect().partition_by(cs.by_name(keys)):
-                yield group[keys].head(1), source.over(group)
+                yield group[keys].head(1), replace(source, frame=group, roles={})

@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
-from polars_fsel.columns import are_labels, floats, names_classes, present
+from polars_fsel.columns import are_labels, floats, names_classes, present, series
 from polars_fsel.scores.sheet import INFINITE, Sheet
 from polars_fsel.threads import per_column
 
@@ -34,23 +34,26 @@ def each_pair(
     assert source.target is not None
     for names in source.blocks(sheet.features, source.height()):
         block = source.whole(names)
-        target = block[source.target]
+        target = series(block, source.target)
 
-        def one(x: pl.Series, y: pl.Series = target) -> tuple[R, str | None]:
+        def one(
+            name: str, block: pl.DataFrame = block, y: pl.Series = target
+        ) -> tuple[R, str | None]:
+            x = series(block, name)
             if (kept := present(x)) is not None:
                 x, y = x.filter(kept), y.filter(kept)
             if any(side.dtype.is_float() and np.isinf(floats(side)).any() for side in (x, y)):
                 return score(x[:0], y[:0]), INFINITE
-            text = source.is_text(x.name)
-            reason = source.too_many_levels(x.name, x.n_unique()) if text else None
+            text = source.is_text(name)
+            reason = source.too_many_levels(name, x.n_unique()) if text else None
             return (score(x[:0], y[:0]) if reason else score(x, y)), reason
 
-        results = per_column(one, block[names].get_columns(), 10 * block.height)
+        results = per_column(one, names, 10 * block.height)
         yield names, [result for result, _ in results]
         for name, (_, reason) in zip(names, results, strict=True):
             if reason:
                 sheet.void(name, reason)
-                sheet.put([name], n=np.array([_count(block[name])]))
+                sheet.put([name], n=np.array([_count(series(block, name))]))
 
 
 def _count(column: pl.Series) -> int:

@@ -111,7 +111,7 @@ class HeldOut(Judge):
 
     def models(self, models: Sequence[Sequence[int]], rss: Array, rank: Array) -> Array:
         errors = [sum(p.fit(terms).held_error() for p in self.problems) for terms in models]
-        return np.array(errors) / self.weight
+        return np.asarray(np.divide(errors, self.weight))
 
     def moves(self, terms: list[int], drops: Array, adds: Array, moves: Moves) -> Array:
         errors = np.zeros(len(drops) + len(adds))

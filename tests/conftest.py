@@ -1,0 +1,14 @@
+import polars as pl
+import pytest
+
+
+@pytest.fixture(params=[pl.DataFrame.clone, pl.DataFrame.lazy], ids=["eager", "lazy"])
+def form(request):
+    """Turns a DataFrame into the kind of frame under test."""
+    return request.param
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    """Makes small frames take the paths of large ones."""
+    monkeypatch.setattr("polars_fsel.source.BATCH_ROWS", 17)

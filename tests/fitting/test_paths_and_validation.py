@@ -1,0 +1,158 @@
+"""Lasso, RFE, cross-validated sizes and `validate`."""
+
+import itertools
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pytest import approx
+from sklearn.feature_selection import RFE
+from sklearn.linear_model import LinearRegression, lars_path
+from sklearn.preprocessing import scale
+
+import polars_fsel as fsel
+from tests.support import CountingSource, is_hierarchical, least_squares, mixed, noise
+
+
+def correlated(seed, rows=60, columns=8):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(rows, columns)).cumsum(axis=1) * rng.uniform(0.1, 10, columns)
+    return pl.DataFrame(x).with_columns(
+        y=scale(x) @ rng.normal(size=columns) + rng.normal(size=rows)
+    )
+
+
+@given(st.integers(0, 9999))
+def test_lasso_equals_lars_path(seed):
+    df = correlated(seed)
+    alphas, _, slopes = lars_path(
+        scale(df.drop("y")), scale(df["y"], with_std=False), method="lasso"
+    )
+    active = np.abs(slopes[:, 1:] + slopes[:, :-1]).T > 1e-12
+    path = df.fsel.lasso("y").path[1:]
+    assert [set(model) for model in path["features"]] == [
+        set(np.array(df.columns[:-1])[a]) for a in active
+    ]
+    assert path["alpha"].to_list() == approx(alphas[:-1], 1e-6)
+    assert path["rss"].to_list() == approx(
+        [least_squares(df, model)[0] for model in path["features"]]
+    )
+
+
+@given(st.integers(0, 9999))
+def test_rfe_equals_scikit_learn(seed):
+    df = correlated(seed)
+    ranking = (
+        RFE(LinearRegression(), n_features_to_select=1)
+        .fit(scale(df.drop("y")), df["y"].to_numpy())
+        .ranking_
+    )
+    assert df.fsel.rfe("y").path["feature"][1:].to_list() == [
+        df.columns[i] for i in np.argsort(-ranking)
+    ]
+
+
+@pytest.mark.parametrize("search", ["lasso", "rfe", "best_subset"])
+def test_paths_keep_the_hierarchy(search):
+    result = getattr(mixed(400).fsel, search)("y", ["a", "b", "g", "h"], interactions=True)
+    assert all(map(is_hierarchical, result.path["features"].to_list()))
+    assert "a:g" in result.features
+
+
+def squared_errors(model, held):
+    return held.select((pl.col("y") - model.predict()) ** 2).to_series().to_numpy()
+
+
+@pytest.mark.parametrize("search", ["rfe", "best_subset"])
+def test_cv_repeats_the_search_in_each_fold(search):
+    df = correlated(0, 40, 5).with_columns(fold=pl.int_range(40) % 4)
+    expected = np.zeros(6)
+    for fold in range(4):
+        training = df.filter(pl.col("fold") != fold).drop("fold")
+        for features in getattr(training.fsel, search)("y").path["features"]:
+            model = training.fsel.fit("y", features)
+            expected[len(features)] += squared_errors(model, df.filter(fold=fold)).sum() / 40
+    result = getattr(df.fsel, search)("y", criterion="cv", folds="fold")
+    assert result.path.sort("n_params")["cv"].to_list() == approx(expected)
+    assert len(result.features) == expected.argmin()
+
+
+@pytest.mark.parametrize(
+    ("search", "options"),
+    [
+        ("stepwise", {}),
+        ("stepwise", {"criterion": "cv", "folds": 3}),
+        ("best_subset", {"criterion": "aic", "weights": "w"}),
+        ("lasso", {"missing": "drop"}),
+        ("rfe", {"include": "g"}),
+    ],
+)
+def test_validate_equals_a_plain_loop(form, search, options):
+    df = mixed(150).with_columns(fold=pl.int_range(150) % 5)
+    df = df.with_columns(g=df["g"].scatter(7, "alone"), h=pl.col("h").fill_null("w"))
+
+    def run(frame):
+        return getattr(frame.fsel, search)("y", **options)
+
+    errors, weights, chosen = [], [], []
+    for fold in range(5):
+        result, held = run(df.filter(pl.col("fold") != fold).drop("fold")), df.filter(fold=fold)
+        held = held.drop_nulls() if "missing" in options else held
+        weights.append(held["w"].to_numpy() if "weights" in options else np.ones(held.height))
+        errors.append(np.average(squared_errors(result.model, held), weights=weights[-1]))
+        chosen += result.features
+    for given_search in (run(df.drop("fold")), run):
+        found = form(df).fsel.validate(given_search, folds="fold")
+        assert found.mse == approx(np.average(errors, weights=[w.sum() for w in weights]))
+        assert found.std_error == approx(np.std(errors, ddof=1) / 5**0.5)
+        assert dict(found.frequency.rows()) == {name: chosen.count(name) / 5 for name in chosen}
+
+
+def test_validate_takes_one_scan_or_none():
+    df = mixed(150)
+    result, source = df.fsel.stepwise("y"), CountingSource(df)
+    found = source.frame.fsel.validate(result)
+    assert source.scans == 1
+    assert found.mse == approx(df.fsel.validate(lambda rows: rows.fsel.stepwise("y")).mse)
+    assert found.mse == approx(fsel.validate(df.fsel.cross_products("y", folds=10), result).mse)
+
+
+def test_validate_exposes_selection_from_noise():
+    df = noise(100, 1001).rename({"x1000": "y"})
+
+    def procedure(rows):
+        return rows.fsel.keep_best("y", k=20).fsel.stepwise("y")
+
+    assert procedure(df).model.rss / 100 < 0.7 * df["y"].var()
+    assert df.fsel.validate(procedure, folds=5).mse > df["y"].var()
+    assert df.fsel.validate(lambda rows: rows.fsel.screen("y", k=5), folds=5).mse > df["y"].var()
+
+
+def test_folds_are_even_fixed_and_seeded(form):
+    def folds(**options):
+        df = form(pl.DataFrame({"row": range(23), "y": np.arange(23.0) ** 2}))
+        seen = []
+        fsel.validate(
+            df,
+            lambda rows: seen.append(rows.lazy().collect()["row"]) or rows.fsel.stepwise("y"),
+            **options,
+        )
+        return [sorted(set(range(23)) - set(rows)) for rows in seen]
+
+    assert sorted(map(len, folds(folds=5))) == [4, 4, 5, 5, 5]
+    assert sorted(itertools.chain(*folds(folds=5))) == list(range(23))
+    assert folds(folds=5)[0] == [2, 7, 12, 15]
+    assert folds(folds=5, seed=1) != folds(folds=5)
+
+
+def test_groups_stay_in_one_fold(form):
+    df = mixed(120).with_columns(site=pl.format("s{}", pl.int_range(120) % 4))
+    by_group = form(df).fsel.fit("y", criteria="cv", groups="site")
+    assert "site" not in by_group.features
+    assert by_group.criteria["cv"] == approx(
+        df.fsel.fit("y", criteria="cv", folds="site").criteria["cv"]
+    )
+    found = form(df).fsel.validate(lambda rows: rows.fsel.stepwise("y"), folds=2, groups="site")
+    assert found.folds["n"].to_list() == [60, 60]
