@@ -17,7 +17,7 @@ class NotInstalled(Exception):
     pass
 
 
-def best_time(function, budget=3.0):
+def best_time(function, budget=1.5):
     """The least time of several runs after a warm-up, and the answer. Slow calls run twice."""
     times, start = [], time.perf_counter()
     while len(times) < 2 or (len(times) < 30 and time.perf_counter() - start < budget):
@@ -80,12 +80,13 @@ def in_r(package, df, call, answer, setup=""):
         df.cast(float).to_numpy().T.tofile(data)
         script = f"""
             if (!suppressMessages(require({package}))) quit(status = 3)
-            all <- matrix(readBin({json.dumps(str(data))}, "double", {df.height * df.width}), {df.height})
+            all <- readBin({json.dumps(str(data))}, "double", {df.height * df.width})
+            dim(all) <- c{df.shape}
             x <- all[, -ncol(all)]; y <- all[, ncol(all)]; rm(all)
             colnames(x) <- paste0("x", seq_len(ncol(x)) - 1)
             {setup}
             times <- c()
-            while (length(times) < 10 && sum(times) < 10) {{
+            while (length(times) < 10 && sum(times) < 3) {{
                 invisible(gc()); start <- Sys.time(); fit <- {call}
                 times <- c(times, as.numeric(Sys.time() - start, units = "secs"))
             }}
@@ -106,5 +107,7 @@ def write_parquet_files(folder, files, rows, columns):
     for index, path in enumerate(paths):
         if not path.exists():
             df = regression(rows, columns, signals=0, seed=index)
-            df.with_columns(y=pl.sum_horizontal("y", pl.nth(range(0, 50, 5)))).write_parquet(path)
+            df.with_columns(y=pl.sum_horizontal("y", pl.nth(range(0, 50, 5)))).write_parquet(
+                path, compression="uncompressed"
+            )
     return paths

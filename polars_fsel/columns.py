@@ -28,14 +28,14 @@ _IN_NUMPY = INTEGERS | {pl.Float32, pl.Float64}
 _OTHER_NUMBERS = {pl.UInt64, pl.Int128, pl.UInt128, pl.Float16, pl.Decimal, pl.Boolean, pl.Null}
 _TEMPORAL = {pl.Date, pl.Datetime, pl.Duration, pl.Time}
 # Looked up by class, since comparing dtypes is slow enough to show on wide frames.
-_KINDS: dict[type, Kind] = {
+KINDS: dict[type, Kind] = {
     **dict.fromkeys(_IN_NUMPY | _OTHER_NUMBERS | _TEMPORAL, "numeric"),
     **dict.fromkeys((pl.String, pl.Categorical, pl.Enum), "categorical"),
 }
 
 
 def kind_of(dtype: pl.DataType) -> Kind | None:
-    return _KINDS.get(type(dtype))
+    return KINDS.get(type(dtype))
 
 
 def names_classes(dtype: pl.DataType) -> bool:
@@ -131,17 +131,35 @@ def floats(column: pl.Series) -> Array:
     """A numeric column as Float64, NaN where missing. It may be a read-only view."""
     if type(column.dtype) not in _IN_NUMPY:
         column = column.cast(pl.Float64)
+    if column.has_nulls() and len(column) > 20_000:  # Faster than leaving it to `to_numpy`.
+        column = column.cast(pl.Float64).fill_null(np.nan)
     return column.to_numpy().astype(np.float64, copy=False)
 
 
-def float_rows(batch: pl.DataFrame) -> Array:
+def are_plain(dtypes: Iterable[pl.DataType]) -> bool:
+    """Whether NumPy has these types. Asking a wide batch for its types is slow, so ask once."""
+    return _IN_NUMPY.issuperset(map(type, dtypes))
+
+
+def float_rows(batch: pl.DataFrame, plain: bool) -> Array:
     """Numeric columns as the rows of an array, NaN where missing. Cast it as you subtract."""
-    if not _IN_NUMPY.issuperset(map(type, batch.dtypes)):
-        batch = batch.cast(pl.Float64)
+    if not plain:  # Column by column, since casting a frame is quadratic in its width.
+        columns = enumerate(batch.get_columns())
+        batch = pl.DataFrame([column.alias(str(i)).cast(pl.Float64) for i, column in columns])
     return batch.to_numpy().T
 
 
-def set_origins(origins: Array, batch: pl.DataFrame) -> None:
+def ones_and_deviations(batch: pl.DataFrame, origins: Array, plain: bool) -> Array:
+    """A row of ones, and then each column less its origin, in a new array."""
+    # With the ones beside them, Polars makes the one copy that is needed, already as Float64.
+    both = batch.clone()
+    both.insert_column(0, pl.Series(unused_name("one", batch.columns), np.ones(batch.height)))
+    rows = float_rows(both, plain)
+    rows[1:] -= origins[:, None]
+    return rows
+
+
+def set_origins(origins: Array, batch: pl.DataFrame, plain: bool) -> None:
     """Give each column whose origin is still NaN a middling value of its own, if it has one.
 
     Values are taken from their origin before they are multiplied. That keeps the digits of a
@@ -150,7 +168,9 @@ def set_origins(origins: Array, batch: pl.DataFrame) -> None:
     unset = np.flatnonzero(np.isnan(origins))
     if not len(unset):
         return
-    sample = np.sort(float_rows(batch.gather_every(batch.height // 32 + 1))[unset], axis=1)
+    sample = np.sort(
+        float_rows(batch[np.arange(0, batch.height, batch.height // 32 + 1)], plain)[unset], axis=1
+    )
     counts = np.count_nonzero(~np.isnan(sample), axis=1)
     origins[unset] = sample[np.arange(len(unset)), counts // 2]
     for index in unset[counts == 0]:

@@ -1,5 +1,6 @@
 """Tail probabilities that do not underflow, and the rule for ties."""
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -35,9 +36,9 @@ def chi2_log_p(statistic: Array, df: Array) -> Array:
     return np.asarray(np.where(p < _UNDERFLOW, tail, np.log(p)))
 
 
-def margin(value: Any, scale: float) -> Any:
+def margin(value: float, scale: float) -> float:
     """How far from `value` is still a tie. Values smaller than `scale` round as it does."""
-    return TIE * np.maximum(np.where(np.isfinite(value), np.abs(value), 0), scale)
+    return TIE * max(abs(value) if math.isfinite(value) else 0, scale)
 
 
 @np.errstate(invalid="ignore")
@@ -46,11 +47,12 @@ def best_first(keys: Array, scale: float = 1) -> Array:
     order = np.argsort(keys, axis=-1, kind="stable")
     ordered = np.take_along_axis(keys, order, axis=-1)
     gap = np.diff(ordered, axis=-1, prepend=ordered[..., :1])
-    tier = np.cumsum((gap > margin(ordered, scale)) | np.isnan(ordered), axis=-1)
+    margins = TIE * np.maximum(np.where(np.isfinite(ordered), np.abs(ordered), 0), scale)
+    tier = np.cumsum((gap > margins) | np.isnan(ordered), axis=-1)
     return np.asarray(np.sort(tier * keys.shape[-1] + order, axis=-1) % max(keys.shape[-1], 1))
 
 
 def first_best(keys: Array, scale: float = 1) -> int | None:
     """The first position that ties for the least key; None if all are NaN."""
     least = np.fmin.reduce(keys, initial=np.nan)
-    return None if np.isnan(least) else int(np.argmax(keys <= least + margin(least, scale)))
+    return None if math.isnan(least) else int((keys <= least + margin(least, scale)).argmax())

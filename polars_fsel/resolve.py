@@ -8,12 +8,12 @@ import polars as pl
 
 from polars_fsel.columns import (
     ANY_KIND,
+    KINDS,
     Frame,
     IntoColumn,
     IntoColumns,
     Kind,
     Typed,
-    kind_of,
     require_kind,
     unused_name,
     with_dtypes,
@@ -176,15 +176,14 @@ def resolve(
     names = [take(column) for column in picks]
     named = {name for name, column in zip(names, picks, strict=True) if column.named}
     names = list(dict.fromkeys(defaults + names)) if names else defaults
-    suited = [name for name in names if kind_of(dtypes[name]) in kinds]
+    unfit = {kind for kind in set(map(type, dtypes.values())) if KINDS.get(kind) not in kinds}
+    unsuited = [name for name in names if type(dtypes[name]) in unfit] if unfit else []
+    suited = [name for name in names if type(dtypes[name]) not in unfit] if unfit else names
     if len(suited) > MAX_COLUMNS:
         raise LimitError(
             f"{len(suited):,} features are past the limit of {MAX_COLUMNS:,}. "
             "Score them in blocks with `features=`, and keep the best of each"
         )
-    unsuited = []
-    if len(suited) < len(names):
-        unsuited = [name for name in names if kind_of(dtypes[name]) not in kinds]
     if computed:
         frame = frame.with_columns(e.alias(name) for name, e in computed.items())
     return Source(frame, dtypes, target_name, suited, named, computed, role_names, unsuited)

@@ -44,16 +44,14 @@ class Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
     """
 
     def __init__(self, method: str | Callable[..., Selection] = "stepwise", **options: Any) -> None:
-        self.method = method
-        self.set_params(**options)
+        self.method, self._options = method, options
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        own = vars(self).items()
-        return {name: value for name, value in own if "_" not in (name[0], name[-1])}
+        return {"method": self.method, **self._options}
 
     def set_params(self, **params: Any) -> Self:
-        for name, value in params.items():
-            setattr(self, name, value)
+        self.method = params.pop("method", self.method)
+        self._options = self._options | params
         return self
 
     def fit(self, X: Any, y: Any = None) -> Self:

@@ -6,21 +6,21 @@ from dataclasses import dataclass, field, replace
 import polars as pl
 import polars.selectors as cs
 
-from polars_fsel.columns import Frame, col, kind_of, present, series
+from polars_fsel.columns import Frame, are_plain, col, kind_of, present, series
 from polars_fsel.errors import ArgumentError, DataError, LimitError
 from polars_fsel.levels import MAX_GROUPS, too_many_groups
 from polars_fsel.progress import progress
 from polars_fsel.text import NumberWatch
 
 BATCH_ROWS = 100_000  # What Polars' own batches aim at, so they pass through uncopied.
-BATCH_CELLS = 25_000_000
+BATCH_CELLS = 10_000_000
 HELD_CELLS = 16_000_000
 MAX_SQUARE = 20_000
 
 
 def block_rows(width: int) -> int:
     """How many rows to hand BLAS at once: few enough to stay in cache, where that is possible."""
-    return min(max(400_000 // max(width, 1), 2048), 50_000)
+    return min(max(1_000_000 // max(width, 1), 2048), 50_000)
 
 
 def check_square(columns: int, copies: int = 1) -> None:
@@ -66,6 +66,9 @@ class Source:
     def is_text(self, name: str) -> bool:
         return kind_of(self.dtypes[name]) == "categorical"
 
+    def are_plain(self, names: Sequence[str]) -> bool:
+        return are_plain(map(self.dtypes.__getitem__, names))
+
     def roots(self, name: str) -> list[str]:
         """The columns of the user's frame that make this one."""
         return self.computed[name].meta.root_names() if name in self.computed else [name]
@@ -82,7 +85,9 @@ class Source:
 
     def batches(self, names: Sequence[str], *, every_row: bool = False) -> Iterator[pl.DataFrame]:
         """Scan these columns and the target, leaving out rows that have no target."""
-        size = min(BATCH_ROWS, BATCH_CELLS // max(len(names), 1))
+        size = min(BATCH_ROWS, max(BATCH_CELLS // max(len(names), 1), 2048))
+        if isinstance(self.frame, pl.DataFrame):  # Slices cost no memory, and fewer cost less time.
+            size *= 4
         return self._scan(names, size, every_row)
 
     def whole(self, names: Sequence[str]) -> pl.DataFrame:
@@ -107,7 +112,7 @@ class Source:
         self._watches.update({name: NumberWatch() for name in text})
         batches: Iterator[pl.DataFrame]
         if isinstance(frame, pl.DataFrame):
-            total, frame = frame.height, frame[names]
+            total, frame = frame.height, frame if frame.columns == names else frame[names]
             batches = frame.iter_slices(size) if total > size else iter([frame])
         else:
             if len(names) < len(self.dtypes):

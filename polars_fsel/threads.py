@@ -4,7 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from itertools import chain, islice
 from typing import Any, TypeVar
@@ -16,9 +16,7 @@ from threadpoolctl import ThreadpoolController
 T = TypeVar("T")
 R = TypeVar("R")
 
-_lock = threading.Lock()
-_limit = ExitStack()
-_users = 0
+_owner = threading.Lock()
 
 
 def thread_count() -> int:
@@ -34,20 +32,17 @@ def _blas() -> Any:
 def one_blas_thread() -> Iterator[None]:
     """Keep BLAS's threads from fighting ours.
 
-    The setting is process-wide, so the first caller in sets it and the last one out restores it.
+    The setting is process-wide, and only the thread that changes it may restore it. So one caller
+    at a time does both; any others just benefit while it lasts.
     """
-    global _users
-    with _lock:
-        if _users == 0:
-            _limit.enter_context(_blas().limit(limits=1))
-        _users += 1
-    try:
+    if not _owner.acquire(blocking=False):
         yield
+        return
+    try:
+        with _blas().limit(limits=1):
+            yield
     finally:
-        with _lock:
-            _users -= 1
-            if _users == 0:
-                _limit.close()
+        _owner.release()
 
 
 def few_blas_threads(cells: int) -> AbstractContextManager[None]:

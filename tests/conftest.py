@@ -11,4 +11,4 @@ def form(request):
 @pytest.fixture
 def small_batches(monkeypatch):
     """Makes small frames take the paths of large ones."""
-    monkeypatch.setattr("polars_fsel.source.BATCH_ROWS", 17)
+    monkeypatch.setattr("polars_fsel.source.BATCH_ROWS", 7)

@@ -17,7 +17,7 @@ from polars_fsel.scores.rank import Task
 from polars_fsel.scores.sample import check_task, target_is_classes
 from polars_fsel.selection import Exclusion, Selection
 
-_LEAST_REDUNDANCY = 1e-3  # Keeps the quotient finite for uncorrelated features.
+_LEAST_R = 1e-3  # Keeps the quotient finite for uncorrelated features.
 
 
 def mrmr(
@@ -35,7 +35,7 @@ def mrmr(
 
     With chosen features s, a candidate x scores, by `method`:
 
-    - "correlation": F / mean abs(r(x, s)). "auto" takes this where all features are numeric.
+    - "correlation": F / mean abs(r(x, s)), each at least 0.001. "auto" takes this for numbers.
     - "mutual_info": I(x; y) − mean I(x; s). "auto" takes this otherwise.
     - "jmi": Σ I(x, s; y).
     - "cmim": the least of I(x; y) and each I(x; y | s).
@@ -100,9 +100,9 @@ class _Quotient:
 
     def update(self, chosen: list[int], left: Array, scores: Array) -> Array:
         """The scores of the features `left`, now that one more is chosen."""
-        self._total += self._linear.between(chosen[-1], left[np.argsort(-scores[left])])
-        mean = self._total[left] / len(chosen)
-        return np.asarray(self.relevance[left] / np.maximum(mean, _LEAST_REDUNDANCY))
+        r = self._linear.between(chosen[-1], left[np.argsort(-scores[left])])
+        self._total += np.maximum(r, _LEAST_R)
+        return np.asarray(self.relevance[left] / (self._total[left] / len(chosen)))
 
     def likeness(self, feature: int, chosen: list[int], scores: Array) -> Array:
         return np.array([self._linear.between(other, [])[feature] for other in chosen])

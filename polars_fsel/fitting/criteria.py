@@ -28,6 +28,11 @@ class Setting(NamedTuple):
     """The full model's residual variance; NaN if it has none."""
 
 
+def _r2(rss: Array, p: Array, s: Setting) -> Array:
+    """The empty model's is 0 exactly, whatever rounding left in its RSS."""
+    return np.where(p > s.intercept, np.maximum(1 - rss / s.tss, 0), 0.0)
+
+
 def _fit(rss: Array, s: Setting) -> Array:
     return np.asarray(s.n * log(rss / s.n))
 
@@ -55,8 +60,8 @@ def _islr(rss: Array, p: Array, s: Setting, penalty: float) -> Array:
 
 
 FORMULAS: dict[str, Callable[[Array, Array, Setting], Array]] = {
-    "r2": lambda rss, p, s: np.maximum(1 - rss / s.tss, 0),
-    "adj_r2": lambda rss, p, s: 1 - (rss / (s.n - p)) / (s.tss / (s.n - s.intercept)),
+    "r2": _r2,
+    "adj_r2": lambda rss, p, s: 1 - (1 - _r2(rss, p, s)) * (s.n - s.intercept) / (s.n - p),
     "cp": lambda rss, p, s: rss / s.sigma2 - s.n + 2 * p,
     "aic": _aic,
     "aicc": _aicc,

@@ -32,7 +32,7 @@ def press(rows: Rows, design: Design, models: Sequence[Sequence[int]]) -> Array:
                 x += part @ raw[known] if raw is block.dense else (part @ raw[:, known].T).toarray()
         return np.array([fit.errors(x, block.dense[0] ** 2) for fit in fits])
 
-    step = max(BATCH_CELLS // 16 // len(used), 64)
+    step = max(BATCH_CELLS // 8 // len(used), 64)
     total = np.zeros(len(models))
     pieces = (part for _, piece in rows.pieces() for part in piece.iter_slices(step))
     threaded(errors, pieces, total.__iadd__)

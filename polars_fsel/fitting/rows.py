@@ -10,9 +10,9 @@ import polars as pl
 from scipy import sparse
 
 from polars_fsel.columns import (
-    float_rows,
     floats,
     is_present,
+    ones_and_deviations,
     present,
     series,
     set_origins,
@@ -59,6 +59,7 @@ class Rows:
         self.origins = np.full(len(self.numbers), np.nan)
         self.overflowed: set[str] = set()
         self._value_keys = [ONE, *(((name, VALUE),) for name in self.numbers)]
+        self._plain = self.source.are_plain(self.numbers)
         self._products = [term for term in self.spec.terms if len(term) > 1]
 
     def _required(self) -> list[str]:
@@ -83,15 +84,16 @@ class Rows:
         """One scan: runs of usable rows, each within one fold."""
         spec, start = self.spec, self.offset
         extra = [name for name in (spec.weights, self.folding.column) if name is not None]
-        step = block_rows(len(self.numbers) + len(self._products)) * (4 if self.levels else 1)
-        for batch in self.source.batches(spec.scanned() + extra + self.source.unsuited_text()):
+        step = block_rows(len(self.numbers) + len(self._products))
+        names = spec.scanned() + extra + self.source.unsuited_text()
+        for batch in self.source.batches(names):
             masks = [present(series(batch, name)) for name in self._required()]
             if spec.weights is not None:
                 masks.append(floats(series(batch, spec.weights)) != 0)
             kept = np.all([mask for mask in masks if mask is not None], axis=0)
             batch = batch if np.all(kept) else batch.filter(kept)
             if np.isnan(self.origins).any() and batch.height:
-                set_origins(self.origins, batch[self.numbers])
+                set_origins(self.origins, batch[self.numbers], self._plain)
             for label, rows in self._by_fold(batch, start):
                 for piece in rows.iter_slices(step):
                     yield label, piece
@@ -122,14 +124,14 @@ class Rows:
 
     @np.errstate(all="ignore")
     def block(self, piece: pl.DataFrame) -> Block:
-        height, numbers = piece.height, self.numbers
-        dense, keys = np.empty((len(numbers) + 1, height)), self._value_keys
-        dense[0], values = 1, dense[1:]
-        if numbers:
-            whole = piece.width == len(numbers)
-            np.subtract(
-                float_rows(piece if whole else piece[numbers]), self.origins[:, None], values
-            )
+        numbers, keys = self.numbers, self._value_keys
+        own = piece if piece.width == len(numbers) else piece[numbers]
+        dense = (
+            ones_and_deviations(own, self.origins, self._plain)
+            if numbers
+            else np.ones((1, piece.height))
+        )
+        values = dense[1:]
         odd = np.flatnonzero(~np.isfinite(np.einsum("ij->i", values)))
         flags = np.isnan(values[odd])
         for row, gaps in zip(odd, flags, strict=True):

@@ -55,7 +55,6 @@ def cross_products(
     if not frames:
         raise ArgumentError("the list of parts is empty")
     parts = _each(lambda part: specify(part, target, features, options), frames, None)
-    check_square(len(parts[0][1].terms))
     folded = options.get("folds") is not None or options.get("groups") is not None
     return scan_parts(parts, options, folded, executor, rotate=True)[0]
 
@@ -67,11 +66,14 @@ def scan_parts(
     executor: Executor | None = None,
     *,
     rotate: bool = False,
+    square: bool = True,
 ) -> tuple[CrossProducts, Rows]:
     """The merged cross-products, and what reads the first part's rows."""
     folding = (
         folding_for([source for source, _ in parts], options, executor) if folded else Folding()
     )
+    if square:
+        check_square(len(parts[0][1].terms), max(folding.count, 1))
     scan = partial(scan_rows, engine=options.get("engine", "auto"), rotate=rotate)
 
     def merged(missing: str, reasons: dict[str, str]) -> tuple[CrossProducts, Rows]:

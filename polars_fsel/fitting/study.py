@@ -40,7 +40,7 @@ from polars_fsel.fitting.terms import (
 from polars_fsel.numerics import Array
 from polars_fsel.resolve import as_list, not_found, schema_of
 from polars_fsel.selection import excluded_table, no_features
-from polars_fsel.source import Source, check_square
+from polars_fsel.source import Source
 
 Data = Frame | CrossProducts
 
@@ -89,8 +89,6 @@ class Study:
         source, spec = specify(data, target, features, options, also)  # type: ignore[arg-type]
         schema = source.dtypes | schema_of(data)
         find_terms(also, schema, source.computed)  # Fail before any row is read.
-        if square:
-            check_square(len(spec.terms))
         held, validation = options.get("validation"), None
         if isinstance(held, pl.DataFrame | pl.LazyFrame):
             added = source.frame is not data
@@ -99,7 +97,7 @@ class Study:
             )
         elif held is not None:
             source, held = _split(source, spec, options)
-        products, rows = scan_parts([(source, spec)], options, folded)
+        products, rows = scan_parts([(source, spec)], options, folded, square=square)
         if held is not None:
             require_rows(products)
             products, validation = _with_validation(products, held, options)

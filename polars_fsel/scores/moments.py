@@ -1,5 +1,6 @@
 """Counts, means and sums of squares of many columns, in one scan."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from typing import NamedTuple
@@ -14,7 +15,8 @@ from polars_fsel.scores.segments import Segments
 from polars_fsel.source import Source
 from polars_fsel.threads import threaded
 
-_TILE_CELLS = 65_536  # Small enough to stay in cache between passes.
+_TILE_CELLS = 131_072  # Small enough to stay in cache between passes.
+_PLAIN = 4  # The number of sums that a tile without gaps needs.
 _TASK_CELLS = 2_000_000
 
 
@@ -115,8 +117,11 @@ def scan_moments(source: Source, jobs: Sequence[Job]) -> pl.DataFrame | None:
                 if len(job.columns) > 1:
                     segments()  # Shared by several tasks, which would each compute it.
                 paired = None if job.paired is None else series(batch, job.paired)
-                for columns, strip in _strips(batch, job.columns):
-                    yield partial(_reduce, job, columns, strip, paired, segments)
+                width = max(1, _TASK_CELLS // batch.height)
+                for start in range(0, len(job.columns), width):
+                    columns = slice(start, start + width)
+                    tiles = _tiles(batch, own := job.columns[columns], source.are_plain(own))
+                    yield partial(_reduce, job, columns, tiles, paired, segments)
 
     threaded(lambda task: task(), tasks(), lambda merge: merge())
     for job in jobs:
@@ -124,22 +129,14 @@ def scan_moments(source: Source, jobs: Sequence[Job]) -> pl.DataFrame | None:
     return groups.keys if groups else None
 
 
-def _strips(batch: pl.DataFrame, names: list[str]) -> Iterator[tuple[slice, Iterator[Array]]]:
-    """A batch's columns as tasks, each a run of tiles. Long columns are read in place."""
-    if not names:
-        return
-    width = max(1, _TASK_CELLS // batch.height)
+def _tiles(batch: pl.DataFrame, names: list[str], plain: bool) -> Iterator[Array]:
+    """Columns as arrays that stay in cache. Long ones are read in place; short ones, together."""
     step = _TILE_CELLS // batch.height
-    if step < 4:
-        whole = [series(batch, name) for name in names]
-        for start in range(0, len(names), width):
-            columns = slice(start, start + width)
-            yield columns, (floats(column)[None] for column in whole[columns])
+    if step < 8:
+        yield from [floats(series(batch, name)) for name in names]
     else:
-        matrix = float_rows(batch[names])
-        for start in range(0, len(names), width):
-            strip = matrix[start : start + width]
-            yield slice(start, start + width), iter(np.split(strip, range(step, len(strip), step)))
+        matrix = float_rows(batch[names], plain)
+        yield from (matrix[start : start + step] for start in range(0, len(names), step))
 
 
 @np.errstate(all="ignore")
@@ -154,20 +151,27 @@ def _reduce(
     segments = get_segments()
     if not len(segments.cells):
         return lambda: None
-    y = None if paired is None else segments.arrange(floats(paired)[None])
+    y = None if paired is None else segments.arrange(floats(paired))
     whole_y = None if y is None else _centre(y, segments)
-    parts = []
+    other, plain, parts = None if whole_y is None else whole_y.values, segments.are_long, []
     for tile in tiles:
-        x = _centre(segments.arrange(tile), segments)
-        sums = [x.n, x.origin, x.sum, x.squares]
-        if y is not None and whole_y is not None:
-            other = whole_y if x.gaps is None else _centre(np.where(x.gaps, np.nan, y), segments)
-            sums += [other.origin, other.sum, other.squares, segments.dot(x.values, other.values)]
-        part = np.empty((len(sums), *x.sum.shape))
-        for index, values in enumerate(sums):
-            part[index] = values
-        parts.append(part)
-    new = np.concatenate(parts, axis=1)
+        tile = segments.arrange(tile)
+        if plain:
+            sums = segments.plain_sums(tile, other)
+            plain = not math.isnan(sums[1].sum())  # After one gap, expect more.
+        parts.append(sums if plain else _sums_around_gaps(tile, y, whole_y, segments))
+    # The tiles without gaps come first, and all share their counts and their sums of y.
+    simple = [part for part in parts if len(part) == _PLAIN]
+    new = np.zeros((8, sum(part.shape[1] for part in parts), len(segments.cells)))
+    new[0] = segments.sizes
+    if whole_y is not None:
+        new[4:7] = np.array([whole_y.origin, whole_y.sum, whole_y.squares])[:, None]
+    start = sum(part.shape[1] for part in simple)
+    if simple:
+        new[[1, 2, 3, 7], :start] = np.concatenate(simple, axis=1)
+    if len(simple) < len(parts):
+        new[:, start:] = np.concatenate(parts[len(simple) :], axis=1)
+    new = new[:4] if y is None else new
     n = np.maximum(new[0], 1)
     if y is not None:
         new[7] -= new[2] * new[5] / n
@@ -187,15 +191,29 @@ class _Centred(NamedTuple):
 
 
 def _centre(values: Array, segments: Segments) -> _Centred:
-    origin = values[:, segments.starts].astype(np.float64)
-    centred = segments.subtract(values, origin)
-    total, gaps, n = segments.sum(centred), None, segments.sizes
-    if np.isnan(total).any():
-        gaps = np.isnan(values)
-        n = n - segments.sum(gaps)
-        # From the largest value every difference is at most 0, so `fmin` zeroes just the gaps.
-        origin = np.fmax.reduceat(values, segments.starts, axis=1).astype(np.float64)
-        centred = segments.subtract(values, origin)
+    gaps = np.isnan(values)
+    # From the largest value every difference is at most 0, so `fmin` zeroes just the gaps.
+    origin = np.fmax.reduceat(values, segments.starts, axis=-1).astype(np.float64)
+    centred = values - segments.spread(origin)
+    n = segments.sizes
+    if has_gaps := gaps.any():
         np.fmin(centred, 0, out=centred)
-        total = np.where(np.isinf(origin), np.nan, segments.sum(centred))
-    return _Centred(centred, gaps, n, origin, total, segments.dot(centred, centred))
+        n = n - segments.sum(gaps)
+    total = np.where(np.isinf(origin), np.nan, segments.sum(centred))
+    squares = segments.dot(centred, centred)
+    return _Centred(centred, gaps if has_gaps else None, n, origin, total, squares)
+
+
+def _sums_around_gaps(
+    tile: Array, y: Array | None, whole_y: _Centred | None, segments: Segments
+) -> Array:
+    """The fields of `Moments` as raw sums, each column and y on the rows that have both."""
+    x = _centre(tile, segments)
+    fields = [x.n, x.origin, x.sum, x.squares]
+    if y is not None and whole_y is not None:
+        other = whole_y if x.gaps is None else _centre(y + 0 * tile, segments)
+        fields += [other.origin, other.sum, other.squares, segments.dot(x.values, other.values)]
+    sums = np.zeros((8, *np.atleast_2d(x.sum).shape))
+    for index, values in enumerate(fields):
+        sums[index] = values
+    return sums

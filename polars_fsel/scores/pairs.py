@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from polars_fsel.columns import float_rows, set_origins
+from polars_fsel.columns import ones_and_deviations, set_origins
 from polars_fsel.numerics import Array
 from polars_fsel.scores.r2 import correlation
 from polars_fsel.source import Source, block_rows
@@ -22,18 +22,19 @@ def correlate(
     """
     names = list(dict.fromkeys([*left, *(right or ())]))
     size, origins = len(left), np.full(len(names), np.nan)
+    plain = source.are_plain(names)
     # n, Σx, Σx², Σy, Σy² and Σxy. Without gaps, all but the last broadcast from one row or column.
-    totals: list[Array] = [np.zeros((1, 1))] * 5 + [np.zeros((size, len(names)))]
+    totals: list[Array] = [*np.zeros((5, 1, 1)), np.zeros((size, len(names)))]
 
     def blocks() -> Iterator[pl.DataFrame]:
         for batch in source.batches(names + source.unsuited_text()):
             batch = batch[names]
-            set_origins(origins, batch)
+            set_origins(origins, batch, plain)
             yield from batch.iter_slices(block_rows(len(names)))
 
     @np.errstate(all="ignore")
     def reduce(block: pl.DataFrame) -> list[Array]:
-        y = float_rows(block) - origins[:, None]
+        y = ones_and_deviations(block, origins, plain)[1:]
         sums = np.einsum("ij->i", y)
         if not np.isnan(sums).any():
             squares, n = np.vecdot(y, y), np.full((1, 1), y.shape[1])
@@ -49,7 +50,10 @@ def correlate(
 
     def add(parts: list[Array]) -> None:
         for index, part in enumerate(parts):
-            totals[index] = totals[index] + part
+            if totals[index].shape == part.shape:
+                totals[index] += part
+            else:
+                totals[index] = totals[index] + part
 
     if names:
         threaded(reduce, blocks(), add)

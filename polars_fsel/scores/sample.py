@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import polars as pl
 
 from polars_fsel.columns import (
@@ -34,7 +35,7 @@ def survey(
     samples, start = [source.empty(names)], 0
     distinct = every_series(samples[0])
     for batch in source.batches(names):
-        samples.append(batch.gather_every(stride, -start % stride))
+        samples.append(batch[np.arange(-start % stride, batch.height, stride)])
         start += batch.height
         for name, column in every_series(batch).items():
             by_value = bins is None or source.is_text(name)
@@ -51,7 +52,7 @@ def more_distinct(known: pl.Series, column: pl.Series, most: int) -> pl.Series:
         return known
     if (kept := present(column)) is not None:
         column = column.filter(kept)
-    return pl.concat([known, column.unique()]).unique().sort()[: most + 1]
+    return pl.concat([known, column]).unique(maintain_order=True)[: most + 1]
 
 
 def check_task(source: Source, task: str) -> None:

@@ -1,16 +1,14 @@
 """Sums over the rows of a batch, for each of the cells that the rows fall in."""
 
+from functools import cached_property
+
 import numpy as np
 
 from polars_fsel.numerics import Array
 
 
 class Segments:
-    """Arranges rows so that each cell's lie together. Arrays hold one column to a row.
-
-    A few long segments are summed one by one, with calls that release the GIL; many short
-    ones, all at once.
-    """
+    """Arranges rows so that each cell's lie together. Rows run along an array's last axis."""
 
     def __init__(self, codes: Array | None, height: int) -> None:
         """`codes` gives each row's cell, or −1 to leave it out. None puts all rows in cell 0."""
@@ -25,30 +23,41 @@ class Segments:
             self.cells = np.flatnonzero(counts[1:])
             self.sizes = counts[1:][self.cells]
         self.starts = np.cumsum(self.sizes) - self.sizes
-        self._spans = None
-        if len(self.cells) == 1 or height >= 2000 * len(self.cells):
-            bounds = zip(self.starts.tolist(), self.sizes.tolist(), strict=True)
-            self._spans = [slice(start, start + size) for start, size in bounds]
+        self.are_long = len(self.cells) == 1 or height >= 2000 * len(self.cells)
 
     def arrange(self, values: Array) -> Array:
-        return values if self._order is None else values.take(self._order, axis=1)
+        return values if self._order is None else values.take(self._order, axis=-1)
 
-    def subtract(self, values: Array, origins: Array) -> Array:
-        if self._spans is None:
-            return np.asarray(values - np.repeat(origins, self.sizes, axis=1))
-        out = np.empty(values.shape)
-        for cell, span in enumerate(self._spans):
-            np.subtract(values[:, span], origins[:, cell, None], out=out[:, span])
-        return out
+    def spread(self, by_cell: Array) -> Array:
+        return by_cell if len(self.cells) == 1 else np.repeat(by_cell, self.sizes, axis=-1)
 
     def sum(self, values: Array) -> Array:
-        if self._spans is None or values.dtype == bool:
-            return np.add.reduceat(values, self.starts, axis=1, dtype=np.float64)
-        return np.array([np.einsum("ij->i", values[:, span]) for span in self._spans]).T
+        if len(self.cells) == 1 and values.dtype != bool:
+            return np.asarray(np.einsum("...i->...", values)[..., None])
+        return np.add.reduceat(values, self.starts, axis=-1, dtype=np.float64)
 
     def dot(self, left: Array, right: Array) -> Array:
-        if self._spans is None:
-            return self.sum(left * right)
-        if len(left) == 1:
-            return np.array([[np.dot(left[0, span], right[0, span]) for span in self._spans]])
-        return np.array([np.vecdot(left[:, span], right[:, span]) for span in self._spans]).T
+        return _dot(left, right)[..., None] if len(self.cells) == 1 else self.sum(left * right)
+
+    @cached_property
+    def _spans(self) -> list[slice]:
+        return list(map(slice, self.starts.tolist(), (self.starts + self.sizes).tolist()))
+
+    def plain_sums(self, values: Array, other: Array | None) -> Array:
+        """With d the values less their first: that first, Σd, Σd² and Σd·other, for long cells.
+
+        This is the inner loop of most scores. It is kept to a few calls that release the GIL,
+        since threads that wait for the GIL lose more than they gain.
+        """
+        sums = []
+        for span in self._spans:
+            x = values[..., span]
+            d = np.subtract(x, x[..., :1], dtype=np.float64)
+            squares = _dot(d, d)
+            cross = squares if other is None else _dot(d, other[span])
+            sums.append((x[..., 0], np.einsum("...i->...", d), squares, cross))
+        return np.array(sums).reshape(len(sums), 4, -1).transpose(1, 2, 0)
+
+
+def _dot(left: Array, right: Array) -> Array:
+    return np.asarray(np.dot(left, right) if right.ndim == 1 else np.vecdot(left, right))

@@ -37,7 +37,7 @@ def naive_scores(df, method):
     def score(x, chosen):
         if method == "correlation":
             r = [abs(np.corrcoef(df[x], df[s])[0, 1]) for s in chosen]
-            return f[x] / max(np.mean(r or [1]), 1e-3)
+            return f[x] / np.maximum(r or [1], 1e-3).mean()
         alone = information([c[x]], y)
         if not chosen:
             return alone

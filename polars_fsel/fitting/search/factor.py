@@ -33,6 +33,11 @@ class Problem:
         return np.asarray(np.sqrt(np.einsum("ij,ij->j", self.matrix, self.matrix)))
 
     @cached_property
+    def beyond_doubt(self) -> Array:
+        """For each column, a residual norm above which it is surely independent."""
+        return np.asarray(np.maximum(_SUSPECT * self.norms, self.noise))
+
+    @cached_property
     def widths(self) -> Array:
         return np.array([len(columns) for columns in self.terms], np.intp)
 
@@ -92,7 +97,7 @@ class Factor:
         """Exactly 0 for a perfect fit."""
         residual = self.rotated[self.rank :, -1]
         rss = float(residual @ residual)
-        suspect = rss <= (_SUSPECT * self.problem.norms[-1]) ** 2
+        suspect = rss <= self.problem.beyond_doubt[-1] ** 2
         return 0.0 if suspect and rss <= self.floor() else rss
 
     def floor(self) -> float:
@@ -124,9 +129,9 @@ class Factor:
     def independent(self, columns: Array, norms: Array | None = None) -> Array:
         """Which columns the model does not explain, given their residual norms if known."""
         if norms is None:
-            norms = np.linalg.norm(self.rotated[self.rank :, columns], axis=0)
-        free = norms > _SUSPECT * self.problem.norms[columns]
-        free &= norms > self.problem.noise[columns]
+            residuals = self.rotated[self.rank :, columns]
+            norms = np.sqrt(np.vecdot(residuals, residuals, axis=0))
+        free = norms > self.problem.beyond_doubt[columns]
         if not free.all():
             free[~free] = norms[~free] > self.tolerance(columns[~free])
         return np.asarray(free)
@@ -195,7 +200,7 @@ class Factor:
         a[rows, panel] = np.triu(packed)
 
         pivots, taken = np.abs(packed.diagonal()), width
-        suspects = np.flatnonzero(pivots <= _SUSPECT * self.problem.norms[panel])
+        suspects = np.flatnonzero(pivots <= self.problem.beyond_doubt[panel])
         if len(suspects):
             columns = [*self.basis, *panel]
             triangle, above = a[: k + width, columns], a[: k + width, panel[suspects]]
@@ -283,22 +288,21 @@ class Factor:
         position = np.full(self.rotated.shape[1], -1)
         position[self.basis] = np.arange(k)
         fitted, residual = self.rotated[:k, -1], self.rotated[k:, -1]
-        held = np.zeros((0, k)) if problem.held is None else problem.held[:, self.basis]
-        error = self._held_residuals(np.array([-1]))
 
         # A row of the inverse is the direction that its column alone gives the model.
         first = position[problem.firsts[terms]]
         single = (problem.widths[terms] == 1) & (first >= 0)
-        directions = np.zeros((len(terms), k))
-        directions[single] = inverse[first[single]]
-        directions[single] /= np.linalg.norm(directions[single], axis=1, keepdims=True)
+        directions = inverse[first] if k else np.zeros((len(terms), 0))
+        directions *= (single / np.sqrt(np.vecdot(directions, directions) + ~single))[:, None]
         lost = directions * (directions @ fitted)[:, None]
         rank, hard = k - single.astype(np.intp), problem.widths[terms] > _WIDE
 
         # An aliased column that leans on the direction would take the leaver's place.
         aliased = np.array(self.aliased, np.intp)
-        leaning, slack = self.rotated[:k, aliased], self.tolerance(aliased)
-        hard |= (np.abs(directions @ leaning) > slack).any(axis=1)
+        leaning, slack = self.rotated[:k, aliased], np.zeros(0)
+        if self.aliased:
+            slack = self.tolerance(aliased)
+            hard |= (np.abs(directions @ leaning) > slack).any(axis=1)
         for index in np.flatnonzero((problem.widths[terms] > 1) & ~hard):
             columns = problem.terms[terms[index]]
             rows = position[columns][position[columns] >= 0]
@@ -311,7 +315,10 @@ class Factor:
         rss = residual @ residual + np.einsum("ij,ij->i", lost, lost)
         if self.rss == 0:
             rss[rss <= self.floor()] = 0
-        moves = Moves(rss, rank, ((error + held @ inverse @ lost.T) ** 2).sum(axis=0))
+        moves = Moves(rss, rank, np.zeros(len(terms)))
+        if problem.held is not None:
+            change = problem.held[:, self.basis] @ inverse @ lost.T
+            moves.held[:] = ((self._held_residuals(np.array([-1])) + change) ** 2).sum(axis=0)
         for index in np.flatnonzero(hard):
             moves.rss[index], moves.rank[index], moves.held[index] = self._after_dropping(
                 terms[index]

@@ -9,6 +9,8 @@ import math
 import queue
 import threading
 import time
+from collections import deque
+from collections.abc import Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -46,9 +48,18 @@ def subsets_path(
     goal = judge if isinstance(judge, Formula) else None
     goals = [goal, None] if goal and all_sizes else [goal]
     with one_blas_thread():
-        _seed(record, deadline)
-        proven = 0
+        proven, seeds = 0, _seeds(record, deadline)
+        # The goal's own best lies near where the forward path peaks, and needs no other seeds.
+        scores = [np.inf]
+        for factor in seeds if goal else ():
+            assert goal is not None
+            if len(factor.terms) >= rules.least:
+                scores.append(goal.formula(np.array([factor.rss]), np.array([factor.rank]))[0])
+            if len(scores) - np.nanargmin(scores) > 2 + n_best:
+                break
         for aim in goals:
+            if aim is None:
+                deque(seeds, maxlen=0)
             record.aim(aim)
             if not _explore(root, record, deadline):
                 break
@@ -73,8 +84,8 @@ def subsets_path(
     return path
 
 
-def _seed(record: Record, deadline: float) -> None:
-    """Start from the forward and backward paths: good bounds early cut the most."""
+def _seeds(record: Record, deadline: float) -> Iterator[Factor]:
+    """Record the forward path, a model at a time, then the backward: early bounds cut most."""
     problem, rules = record.problem, record.rules
     factor = Factor(problem, rules.include)
     record.offer(factor.terms, factor)
@@ -87,6 +98,7 @@ def _seed(record: Record, deadline: float) -> None:
             break
         factor.add([int(terms[np.argmax(gains)])])
         record.offer(factor.terms, factor)
+        yield factor
     if problem.widths.sum() < min(rules.df, _MAX_WALK):
         factor.become(range(len(problem.terms)))
         while len(terms := rules.droppable(factor.terms)):
@@ -167,7 +179,7 @@ class Region(NamedTuple):
             return []
         residuals = factor.rotated[factor.rank :, columns]
         residuals /= np.linalg.norm(residuals, axis=0)
-        if room == 2 and len(free) == len(columns) <= 2000:
+        if room == 2 and len(free) == len(columns):
             _offer_pairs(record, factor, free, residuals)
             return []
 
@@ -208,17 +220,21 @@ def _inflation(unit_columns: Array) -> Array:
 @np.errstate(all="ignore")
 def _offer_pairs(record: Record, factor: Factor, terms: Array, unit_columns: Array) -> None:
     """Weigh every pair of single-column terms at once, and offer those that might do."""
-    r, c = unit_columns.T @ unit_columns, factor.rotated[factor.rank :, -1] @ unit_columns
-    apart, rss = 1 - r * r, factor.rss
-    after = rss - c[:, None] ** 2 - (c - r * c[:, None]) ** 2 / apart
-    after = np.where(apart > 1e-12, after - 1e-12 * rss / apart, 0)  # Less its rounding.
-    rank = factor.rank + 2
-    if rank < len(record.limits()):
-        left, right = np.nonzero(np.triu(after <= record.limits(floor=factor.floor())[rank], 1))
+    rank, rss, floor = factor.rank + 2, factor.rss, factor.floor()
+    c = factor.rotated[factor.rank :, -1] @ unit_columns
+    for start in range(0, len(terms) if rank < len(record.limits()) else 0, 128):
+        rows = slice(start, start + 128)
+        r = unit_columns[:, rows].T @ unit_columns[:, start:]
+        apart = 1 - r * r
+        after = rss - c[rows, None] ** 2 - (c[start:] - r * c[rows, None]) ** 2 / apart
+        after = np.where(apart > 1e-12, after - 1e-12 * rss / apart, 0)  # Less its rounding.
+        left, right = np.nonzero(np.triu(after <= record.limits(floor=floor)[rank], 1))
         for index in np.argsort(after[left, right]):
-            if after[left[index], right[index]] > record.limits(floor=factor.floor())[rank]:
+            if after[left[index], right[index]] > record.limits(floor=floor)[rank]:
                 break
-            record.offer([*factor.terms, int(terms[left[index]]), int(terms[right[index]])])
+            record.offer(
+                [*factor.terms, *terms[[start + left[index], start + right[index]]].tolist()]
+            )
 
 
 class Subtree(NamedTuple):

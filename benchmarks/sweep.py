@@ -1,0 +1,112 @@
+"""Time every public call on several shapes of data, through each interface, in milliseconds.
+
+python benchmarks/sweep.py [shape ...]
+"""
+
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from operator import methodcaller as call
+
+import numpy as np
+import polars as pl
+from harness import best_time, regression
+
+import polars_fsel  # noqa: F401
+
+
+def with_nulls(df):
+    rng = np.random.default_rng(0)
+    masks = {name: pl.Series(rng.random(df.height) > 0.1) for name in df.columns[:-1]}
+    return df.with_columns(pl.when(mask).then(name) for name, mask in masks.items())
+
+
+def with_text(df):
+    return df.with_columns((pl.nth(range(0, 30, 3)) * 2).round().cast(pl.String) + " units")
+
+
+SHAPES = {
+    "small": lambda: regression(1000, 20, seed=1),
+    "tall": lambda: regression(300_000, 30, seed=2),
+    "nulls": lambda: with_nulls(SHAPES["tall"]()),
+    "text": lambda: with_text(SHAPES["tall"]()),
+    "float32": lambda: SHAPES["tall"]().cast(pl.Float32),
+    "wide": lambda: regression(500, 3000, seed=3),
+    "tenfold": lambda: regression(3_000_000, 30, seed=4),
+}
+FEW = [f"x{i}" for i in range(10)]
+CALLS = {
+    "variance": call("variance"),
+    "r2": call("r2", "y"),
+    "anova_f": call("anova_f", pl.col("y") > 0),
+    "chi2": call("chi2", "y"),
+    "entropy": call("entropy", bins=10),
+    "mutual_info": call("mutual_info", "y"),
+    "r2, Spearman": call("r2", "y", method="spearman"),
+    "r2, by group": call("r2", "y", group_by=(pl.col("y") * 1e4).round().alias("group") % 100),
+    "mutual_info, kNN": call("mutual_info", "y", FEW[:4], estimator="knn"),
+    "information_gain": call("information_gain", "y"),
+    "rank": call("rank", "y"),
+    "correlations": call("correlations", min_abs_r=0.3),
+    "vif": call("vif"),
+    "profile": call("profile"),
+    "drop_low_variance": call("drop_low_variance"),
+    "drop_correlated": call("drop_correlated"),
+    "drop_collinear": call("drop_collinear"),
+    "keep_best": call("keep_best", "y", k=10),
+    "mrmr": call("mrmr", "y", k=10),
+    "cfs": call("cfs", "y"),
+    "cross_products": call("cross_products", "y"),
+    "fit": call("fit", "y", FEW),
+    "compare, press": call("compare", "y", [FEW[:5], FEW], criteria="press"),
+    "stepwise": call("stepwise", "y"),
+    "stepwise, cv": call("stepwise", "y", criterion="cv", max_features=10),
+    "best_subset": call("best_subset", "y", max_features=2),
+    "lasso": call("lasso", "y"),
+    "rfe": call("rfe", "y", FEW),
+    "validate": lambda fsel: fsel.validate(fsel.stepwise("y")),
+}
+EXPRESSIONS = list(CALLS)[:6]
+
+
+def run(frame, method):
+    result = method(frame.fsel)
+    if isinstance(result, pl.LazyFrame):
+        result.head().collect()
+
+
+def milliseconds(function):
+    return f"{best_time(function, budget=0.2)[0] * 1e3:,.0f}"
+
+
+def first_call():
+    program = (
+        "import time, polars as pl; a = time.time(); import polars_fsel; b = time.time();"
+        "pl.DataFrame({'x': [1, 2, 4, 3], 'y': [1, 3, 4, 5]}).fsel.%s('y');"
+        "print(f'{(b - a) * 1e3:.0f} + {(time.time() - b) * 1e3:.0f}')"
+    )
+    for name in ("r2", "stepwise", "mutual_info"):
+        for _ in range(2):  # The first run may compile.
+            done = subprocess.run([sys.executable, "-c", program % name], capture_output=True)
+        print(f"import + first {name}: {done.stdout.decode().strip()} ms")
+
+
+if __name__ == "__main__":
+    shapes, cells = sys.argv[1:] or list(SHAPES), {}
+    for shape in shapes:
+        df = SHAPES[shape]()
+        with tempfile.TemporaryDirectory() as folder:
+            df.write_parquet(f"{folder}/data.parquet", compression="uncompressed")
+            frames = df, pl.scan_parquet(f"{folder}/data.parquet")
+            for name, method in CALLS.items():
+                times = [milliseconds(partial(run, frame, method)) for frame in frames]
+                if name in EXPRESSIONS:
+                    expression = method((pl.selectors.float() - pl.selectors.by_name("y")).fsel)
+                    times.append(milliseconds(partial(df.select, expression)))
+                cells.setdefault(name, []).append(" / ".join(times))
+    print("DataFrame / Parquet scan / expression\n")
+    print("| Call |", " | ".join(shapes), "|\n|---|" + "--:|" * len(shapes))
+    for name, row in cells.items():
+        print("|", name, "|", " | ".join(row), "|")
+    first_call()

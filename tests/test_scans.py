@@ -1,0 +1,182 @@
+"""What a call costs, and how it behaves while it runs."""
+
+import _thread
+import io
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from operator import methodcaller as call
+
+import polars as pl
+import pytest
+from polars.io.plugins import register_io_source
+from polars.testing import assert_frame_equal
+from threadpoolctl import threadpool_info
+
+import polars_fsel as fsel
+from tests.support import CountingSource, collected, mixed, noise
+
+NUMBERS = ["a", "b", "c"]
+DEPENDENT = ["a", "b", (pl.col("a") + pl.col("b")).alias("sum")]
+COUNT = LOOK = 1  # A count of the rows, or a look at the target, is a scan of a source like this.
+
+
+@pytest.mark.parametrize(
+    ("method", "scans"),
+    [
+        (call("variance"), 1),
+        (call("variance", group_by="g"), 1),
+        (call("r2", "y"), 1),
+        (call("r2", "y", method="spearman"), COUNT + 1),
+        (call("anova_f", "g"), 1),
+        (call("anova_f", "y", ["g", "h"]), 1),
+        (call("chi2", "y"), COUNT + 1),
+        (call("entropy"), COUNT + 1),
+        (call("mutual_info", "y"), COUNT + 1),
+        (call("mutual_info", "y", estimator="knn"), COUNT + 1),
+        (call("information_gain", "y"), COUNT + 1),
+        (call("rank", "y"), LOOK + 1),
+        (call("rank", "g"), 1 + COUNT + 1),
+        (call("correlations"), 1),
+        (call("vif"), 2),
+        (call("profile"), 1),
+        (call("prune", NUMBERS, max_mode_share=0.001), 3),
+        (call("drop_low_variance"), 2),
+        (call("drop_correlated", NUMBERS), 2),
+        (call("drop_collinear", NUMBERS, target="y"), 3),
+        (call("screen", "y", k=2), LOOK + 1),
+        (call("keep_best", "y", k=2, method="r2"), 1),
+        (call("mrmr", "y", NUMBERS, k=3), LOOK + 2),
+        (call("cfs", "y", NUMBERS), LOOK + 2),
+        (call("cross_products", "y", folds=5), 1),
+        (call("cross_products", "y", DEPENDENT), 2),
+        (call("cross_products", "y", missing="drop"), 2),
+        (call("cross_products", "y", groups="g"), 2),
+        (call("cross_products", "y", engine="polars"), 2),
+        (call("fit", "y"), 1),
+        (call("fit", "y", validation=0.2), 2),
+        (call("compare", "y", [["a"], ["b"], NUMBERS], criteria=["press", "cv"]), 2),
+        (call("stepwise", "y"), 1),
+        (call("stepwise", "y", criterion="cv"), 1),
+        (call("stepwise", "y", "a", criterion="press", direction="forward"), 3),
+        (call("best_subset", "y", criterion="press"), 2),
+        (call("lasso", "y", criterion="cv"), 1),
+        (call("rfe", "y"), 1),
+    ],
+)
+def test_scans(method, scans):
+    source = CountingSource(mixed(200))
+    result = method(source.frame.fsel)
+    if isinstance(result, pl.LazyFrame) and source.scans == 0:
+        result.collect()
+    assert source.scans == scans
+
+
+def test_long_columns_cost_one_scan_more(monkeypatch):
+    monkeypatch.setattr("polars_fsel.scores.counts.EXACT_ROWS", 100)
+    source = CountingSource(mixed(200))
+    source.frame.fsel.mutual_info("y").collect()
+    assert source.scans == COUNT + 2
+
+
+def blas_threads():
+    return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+
+
+def test_threads_and_nesting_neither_hang_nor_change_blas():
+    before, lf = blas_threads(), noise(250_000, "abcy").lazy()
+    expected = lf.fsel.r2("y").collect()
+
+    def work(_):
+        tables = [lf.fsel.r2("y").join(lf.fsel.variance(), "feature") for _ in range(4)]
+        assert pl.concat(tables).fsel.variance("r2").collect()["n"].item() == 12
+        assert [t.height for t in pl.collect_all(tables)] == [3] * 4
+        lf.fsel.stepwise("y")
+        return lf.fsel.r2("y").collect()
+
+    with ThreadPoolExecutor(4) as pool:
+        for table in pool.map(work, range(6), timeout=120):
+            assert_frame_equal(table, expected)
+    assert blas_threads() == before
+
+
+@pytest.mark.parametrize("method", [call("stepwise", "y"), call("screen", "y", k=1, method="r2")])
+def test_ctrl_c_stops_a_scan(method):
+    batch, read, before = noise(50_000, "aby"), [], blas_threads()
+
+    def endless(columns, *_):
+        for index in range(5000):
+            read.append(index)
+            if index == 20:
+                _thread.interrupt_main()
+            yield batch[columns or batch.columns]
+
+    with pytest.raises(KeyboardInterrupt):
+        method(register_io_source(endless, schema=batch.schema).fsel)
+    threading.Event().wait(0.5)
+    assert len(read) < 500
+    assert blas_threads() == before
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.mark.parametrize(
+    ("stream", "delay", "enabled", "shown"),
+    [
+        (Terminal, 0, True, True),
+        (Terminal, 60, True, False),
+        (Terminal, 0, False, False),
+        (io.StringIO, 0, True, False),
+    ],
+)
+def test_progress(monkeypatch, stream, delay, enabled, shown):
+    monkeypatch.setattr(sys, "stderr", stream())
+    monkeypatch.setattr("polars_fsel.progress.DELAY", delay)
+    fsel.set_progress(enabled)
+    try:
+        mixed().fsel.stepwise("y")
+    finally:
+        fsel.set_progress(True)
+    text = sys.stderr.getvalue()
+    assert ("Scanning" in text and "Searching" in text) if shown else not text
+
+
+def columns(count):
+    return CountingSource(
+        pl.DataFrame(schema={"y": float} | {f"x{i}": float for i in range(count)})
+    )
+
+
+@pytest.mark.parametrize(
+    ("count", "method", "message"),
+    [
+        (100_001, call("r2", "y"), "100,001 features.*blocks"),
+        (20_001, call("fit", "y"), r"3\.2 GB.*`screen`"),
+        (20_001, call("correlations"), r"3\.2 GB"),
+        (20_001, call("stepwise", "y", direction="backward"), r"3\.2 GB"),
+        (7000, call("cross_products", "y", folds=10), r"3\.9 GB.*fewer folds"),
+        (500, call("stepwise", "y", interactions=True), "125,250 terms"),
+    ],
+)
+def test_too_many_columns_are_refused_before_reading(count, method, message):
+    source = columns(count)
+    with pytest.raises(fsel.LimitError, match=message):
+        method(source.frame.fsel)
+    assert source.scans == 0
+
+
+def test_too_many_levels_or_groups(form):
+    row = pl.int_range(1_000_001)
+    df = form(pl.select(id=row, x=row % 7, y=row % 3))
+    for method in (
+        call("variance", group_by="id"),
+        call("entropy", group_by="id"),
+        call("anova_f", "id"),
+    ):
+        with pytest.raises(fsel.LimitError, match=r"'id'.*1,000,000 groups"):
+            collected(method(df.fsel))
+    with pytest.raises(fsel.LimitError, match="GB"):
+        df.fsel.fit("y", pl.col("id").cast(str))
