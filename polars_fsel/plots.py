@@ -154,8 +154,9 @@ def groups(frame: Frame, target: IntoColumn, feature: IntoColumn) -> alt.TopLeve
     whiskers = base.mark_rule().encode(
         alt.X("low:Q", title=of, scale=alt.Scale(zero=False)), x2="high:Q"
     )
-    boxes = base.mark_bar(color=_BLUE).encode(x="q1:Q", x2="q3:Q")
-    medians = base.mark_tick(color="black", thickness=2, opacity=1).encode(x="median:Q")
+    thick = 0.7 * _step(data.height)["step"]
+    boxes = base.mark_bar(color=_BLUE, size=thick).encode(x="q1:Q", x2="q3:Q")
+    medians = base.mark_tick(color="black", thickness=2, opacity=1, size=thick).encode(x="median:Q")
     chart: alt.LayerChart = (whiskers + boxes + medians).properties(
         width=400, height=_step(data.height)
     )

@@ -9,8 +9,8 @@ import polars.selectors as cs
 from polars_fsel.columns import Frame, are_plain, col, kind_of, present, series
 from polars_fsel.errors import ArgumentError, DataError, LimitError
 from polars_fsel.levels import MAX_GROUPS, too_many_groups
+from polars_fsel.misreads import NumberWatch, refuse_totals
 from polars_fsel.progress import progress
-from polars_fsel.text import NumberWatch
 
 BATCH_ROWS = 100_000  # What Polars' own batches aim at, so they pass through uncopied.
 BATCH_CELLS = 10_000_000
@@ -118,9 +118,9 @@ class Source:
             if len(names) < len(self.dtypes):
                 frame = frame.select(cs.by_name(names))
             total, batches = None, frame.collect_batches(chunk_size=size, engine="streaming")
-        self.rows = 0
+        self.rows, only = 0, None
         with progress("Scanning", "rows", total) as advance:
-            for batch in batches:
+            for index, batch in enumerate(batches):
                 advance(batch.height)
                 batch = batch if batch.columns == names else batch[names]
                 for name in text:
@@ -129,8 +129,11 @@ class Source:
                 self.rows += batch.height if kept is None else int(kept.sum())
                 if kept is not None and not every_row:
                     batch = batch.filter(kept)
+                only = batch if index == 0 else None
                 if batch.height:
                     yield batch
+        if only is not None and only.height:  # Tables from spreadsheets fit in one batch.
+            refuse_totals(only, self.target)
 
     def unsuited_reasons(self) -> dict[str, str]:
         return {n: f"the type {type(self.dtypes[n]).__name__} does not suit" for n in self.unsuited}
@@ -168,7 +171,7 @@ class Source:
 def names_or_ids(levels: int, rows: int) -> str | None:
     """The reason to set text aside, if it has more levels than half the rows."""
     if levels > max(rows / 2, 1):
-        return f"text with {levels:,} levels in {rows:,} rows, like names or IDs"
+        return f"text with {levels:,} levels in {rows:,} rows, like names, IDs or unparsed dates"
     return None
 
 

@@ -147,7 +147,11 @@ def require_rows(products: CrossProducts) -> None:
     """Refuse what no model can be fitted to."""
     target = products.spec.target
     if products.n < 2:
-        raise DataError(f"a model needs at least 2 rows that have {target!r}; got {products.n}")
+        one_line = any("\r" in name for name in products.spec.variables)
+        hint = '. The file was read as one line: give `eol_char="\\r"`' * one_line
+        raise DataError(
+            f"a model needs at least 2 rows that have {target!r}; got {products.n}{hint}"
+        )
     assert target is not None
     varied = sum(square > 0 for square in products.parts[target].values())
     if products.spec.variables[target].text:

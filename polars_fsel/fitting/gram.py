@@ -12,9 +12,9 @@ from polars_fsel.columns import col, values_of
 from polars_fsel.errors import DataError, LimitError
 from polars_fsel.fitting.rows import Block, Rows, checked_weights
 from polars_fsel.fitting.terms import ONE, VALUE, Atom, Key, key_of
+from polars_fsel.misreads import NumberWatch
 from polars_fsel.numerics import Array
 from polars_fsel.source import check_square, infinite
-from polars_fsel.text import NumberWatch
 from polars_fsel.threads import threaded
 
 _MAX_EXPRESSIONS = 400  # columns, for the Polars engine

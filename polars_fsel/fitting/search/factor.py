@@ -130,7 +130,7 @@ class Factor:
         """Which columns the model does not explain, given their residual norms if known."""
         if norms is None:
             residuals = self.rotated[self.rank :, columns]
-            norms = np.sqrt(np.vecdot(residuals, residuals, axis=0))
+            norms = np.sqrt(np.vecdot(residuals.T, residuals.T))
         free = norms > self.problem.beyond_doubt[columns]
         if not free.all():
             free[~free] = norms[~free] > self.tolerance(columns[~free])

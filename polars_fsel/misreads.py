@@ -1,10 +1,12 @@
-"""Telling categories from numbers that a CSV reader left as text."""
+"""What files bring that is not data: numbers left as text, and a row of totals."""
 
 import re
 
+import numpy as np
 import polars as pl
 
-from polars_fsel.errors import listing
+from polars_fsel.columns import floats, kind_of, present, series
+from polars_fsel.errors import DataError, listing
 
 # A number as people write it: signs, currency, grouped thousands, either decimal mark, percent.
 _NUMBER = re.compile(
@@ -68,3 +70,27 @@ class NumberWatch:
             f"column {name!r} is text, but {cause}. {fix}. "
             "If the values are categories, cast the column to Categorical"
         )
+
+
+def refuse_totals(rows: pl.DataFrame, target: str | None) -> None:
+    """Refuse a table whose last row is the sum of the others, as a spreadsheet's often is."""
+    columns = {name: series(rows, name) for name in rows.columns[-8:]}
+    if target is not None and (kept := present(series(rows, target))) is not None:
+        columns = {name: column.filter(kept) for name, column in columns.items()}
+    numbers = {n: column for n, column in columns.items() if kind_of(column.dtype) == "numeric"}
+    totals = [name for name, column in numbers.items() if _ends_in_its_total(column)]
+    if len(totals) >= max(2, len(numbers) / 2):
+        raise DataError(
+            f"the last row is the sum of the others in {listing(totals)}, like a row of totals. "
+            "Remove it, for instance with `head(-1)`; if it is data, move it from the end"
+        )
+
+
+@np.errstate(all="ignore")
+def _ends_in_its_total(column: pl.Series) -> bool:
+    # A total stands far above its parts, which a glance rules out for nearly all data.
+    glance = floats(column[-50:])
+    if len(glance) < 6 or not abs(glance[-1]) > 2 * np.fmax.reduce(np.abs(glance[:-1]), initial=0):
+        return False
+    others = np.nan_to_num(floats(column)[:-1])
+    return np.count_nonzero(others) >= 5 and bool(abs(others.sum() / glance[-1] - 1) < 1e-4)
