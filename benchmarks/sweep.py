@@ -1,5 +1,7 @@
 """Time every public call on several shapes of data, through each interface, in milliseconds.
 
+Expressions take at most 100 columns.
+
 python benchmarks/sweep.py [shape ...]
 """
 
@@ -102,7 +104,9 @@ if __name__ == "__main__":
             for name, method in CALLS.items():
                 times = [milliseconds(partial(run, frame, method)) for frame in frames]
                 if name in EXPRESSIONS:
-                    expression = method((pl.selectors.float() - pl.selectors.by_name("y")).fsel)
+                    expression = method(
+                        pl.col(df.select(pl.selectors.float()).columns[:-1][:100]).fsel
+                    )
                     times.append(milliseconds(partial(df.select, expression)))
                 cells.setdefault(name, []).append(" / ".join(times))
     print("DataFrame / Parquet scan / expression\n")

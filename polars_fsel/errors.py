@@ -67,9 +67,16 @@ def check_choice(name: str, value: object, allowed: Collection[str]) -> None:
         raise ArgumentError(f"`{name}` must be one of {listing(allowed, 20)}; got {value!r}")
 
 
-def check_number(name: str, value: float | None, low: float = 0, high: float = math.inf) -> None:
-    """Require None, or a number from `low` to `high`."""
-    if value is None:
+def check_number(
+    name: str,
+    value: float | None,
+    low: float = 0,
+    high: float = math.inf,
+    *,
+    optional: bool = False,
+) -> None:
+    """Require a number from `low` to `high`."""
+    if value is None and optional:
         return
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise ArgumentTypeError(f"`{name}` must be a number; got {value!r}")
@@ -78,11 +85,11 @@ def check_number(name: str, value: float | None, low: float = 0, high: float = m
         raise ArgumentError(f"`{name}` must be {bounds}; got {value!r}")
 
 
-def check_count(name: str, value: int | None, low: int = 0) -> None:
-    """Require None, or a whole number of at least `low`."""
+def check_count(name: str, value: int | None, low: int = 0, *, optional: bool = False) -> None:
+    """Require a whole number of at least `low`."""
     if value is not None and not isinstance(value, numbers.Integral):
         raise ArgumentTypeError(f"`{name}` must be a whole number; got {value!r}")
-    check_number(name, value, low)
+    check_number(name, value, low, optional=optional)
 
 
 def missing_extra(module: str, package: str, extra: str) -> ImportError:

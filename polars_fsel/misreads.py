@@ -54,9 +54,7 @@ class NumberWatch:
             if count <= 32 or not any("." in value for value in self._numbers):
                 return None
             cause, fix = "holds only numbers", "Cast it to Float64"
-        elif (count >= 8 and len(words) <= max(2, count // 10)) or (
-            count >= 3 and all(map(_NO_VALUE.fullmatch, words))
-        ):
+        elif _mostly_numbers(count, words, spelled):
             cause = f"holds numbers, and also {listing(sorted(words) + sorted(spelled), 4)}"
             fixes = ["list stray text in `null_values=`, or remove its rows"] * bool(words)
             fixes += [
@@ -70,6 +68,14 @@ class NumberWatch:
             f"column {name!r} is text, but {cause}. {fix}. "
             "If the values are categories, cast the column to Categorical"
         )
+
+
+def _mostly_numbers(count: int, words: set[str], spelled: set[str]) -> bool:
+    if all(map(_NO_VALUE.fullmatch, words)):
+        # A few prices or percentages are the usual names of categories.
+        return count >= (8 if any(set(value) & set("%$€£¥₹") for value in spelled) else 3)
+    open_ended = all(word.endswith("+") for word in words)  # 1, 2, …, 10+
+    return count >= 8 and len(words) <= max(2, count // 10) and not open_ended
 
 
 def refuse_totals(rows: pl.DataFrame, target: str | None) -> None:
@@ -93,4 +99,4 @@ def _ends_in_its_total(column: pl.Series) -> bool:
     if len(glance) < 6 or not abs(glance[-1]) > 2 * np.fmax.reduce(np.abs(glance[:-1]), initial=0):
         return False
     others = np.nan_to_num(floats(column)[:-1])
-    return np.count_nonzero(others) >= 5 and bool(abs(others.sum() / glance[-1] - 1) < 1e-4)
+    return bool(np.count_nonzero(others) >= 5 and abs(others.sum() / glance[-1] - 1) < 1e-4)

@@ -46,7 +46,7 @@ def schema_of(frame: Frame) -> dict[str, pl.DataType]:
     if isinstance(frame, pl.LazyFrame):
         return dict(frame.collect_schema())
     raise ArgumentTypeError(
-        f"expected a Polars DataFrame or LazyFrame; got {type(frame).__name__}. "
+        f"expected a Polars DataFrame or LazyFrame; got {type(frame)}. "
         "`pl.from_pandas` and `pl.from_numpy` convert"
     )
 
@@ -139,6 +139,11 @@ def resolve(
     `also` names features beyond `features`. `target_kinds=None` makes the target optional.
     """
     schema = schema_of(frame)
+    if not isinstance(target, str | pl.Expr | None):
+        raise ArgumentTypeError(
+            f"`target` is the name of one of the frame's columns, or an expression; got a "
+            f"{type(target).__name__}. Add its values to the frame with `with_columns`"
+        )
     targets = pick(target, schema)
     if len(targets) != 1 and (target is not None or target_kinds is not None):
         raise ArgumentError(f"`target` must be one column; got {len(targets)}")
@@ -146,7 +151,13 @@ def resolve(
         require_kind(column.name, column.dtype, target_kinds or ANY_KIND, "the target")
     role_picks = {role: pick(items, schema) for role, items in roles.items()}
     others = targets + [column for columns in role_picks.values() for column in columns]
-    reserved = {root for column in others for root in _roots(column)}
+    for role, columns in role_picks.items():
+        for column in columns:
+            require_kind(column.name, column.dtype, ANY_KIND, f"the `{role}` column")
+    # A feature that weights or a hold-out rule are computed from is still a feature.
+    rules = [c for role in ("weights", "validation") for c in role_picks.get(role, [])]
+    keys = [c for c in others if c.expression is None or not any(c is rule for rule in rules)]
+    reserved = {root for column in keys for root in _roots(column)}
 
     picks = pick(features, schema) + pick(also, schema)
     picks = [c for c in picks if c.named or reserved.isdisjoint(_roots(c))]

@@ -57,6 +57,8 @@ class Source:
     """Default features of a type that the method does not take."""
     rows: int = field(default=0, init=False)
     """How many rows with a target the last scan saw."""
+    skipped: int = field(default=0, init=False)
+    """And how many without."""
     _watches: dict[str, NumberWatch] = field(default_factory=dict, init=False)
 
     def over(self, frame: Frame) -> "Source":
@@ -118,7 +120,7 @@ class Source:
             if len(names) < len(self.dtypes):
                 frame = frame.select(cs.by_name(names))
             total, batches = None, frame.collect_batches(chunk_size=size, engine="streaming")
-        self.rows, only = 0, None
+        self.rows, self.skipped, only = 0, 0, None
         with progress("Scanning", "rows", total) as advance:
             for index, batch in enumerate(batches):
                 advance(batch.height)
@@ -126,7 +128,8 @@ class Source:
                 for name in text:
                     self._watches[name].see(series(batch, name))
                 kept = None if self.target is None else present(series(batch, self.target))
-                self.rows += batch.height if kept is None else int(kept.sum())
+                lacking = 0 if kept is None else batch.height - int(kept.sum())
+                self.rows, self.skipped = self.rows + batch.height - lacking, self.skipped + lacking
                 if kept is not None and not every_row:
                     batch = batch.filter(kept)
                 only = batch if index == 0 else None
@@ -163,6 +166,10 @@ class Source:
         if self.target is None or name in self.named or not self.is_text(name):
             return None
         return names_or_ids(levels, self.rows)
+
+    def original(self, name: str) -> tuple[pl.Expr, pl.DataType]:
+        """A column as an expression on the user's own frame."""
+        return self.computed.get(name, col(name)), self.dtypes[name]
 
     def typed(self, name: str) -> tuple[pl.Expr, pl.DataType]:
         return col(name), self.dtypes[name]

@@ -332,6 +332,9 @@ def test_codes_cast_to_text_are_categories():
     assert df.fsel.fit("y").n_params == 50
     kids = df.select("y", kids=pl.Series(["0", "1", "2", "3+"] * 100))
     assert kids.fsel.fit("y").n_params == 4
+    assert (
+        df.select("y", off=pl.Series(["5%", "10%", "20%", "30%"] * 100)).fsel.fit("y").n_params == 4
+    )
 
 
 def test_each_method_is_its_top_level_function():
@@ -368,6 +371,16 @@ def test_the_namespace_does_not_keep_its_frame_alive():
         (call("stepwise", "y", ["y", "a"]), "cannot also be a feature"),
         (call("stepwise", "g"), "`rank`.*`mrmr`"),
         (call("stepwise"), "target"),
+        (call("stepwise", "y", directon="forward"), "Did you mean 'direction'"),
+        (call("stepwise", "y", group_by="g"), "partition_by"),
+        (call("stepwise", "y", criterion=lambda *_: None), "undefined for every model"),
+        (call("fit", "y", validation=DF.drop("a")), "no column 'a'"),
+        (call("fit", "y", validation=DF.cast({"a": str})), "in the validation frame"),
+        (call("rank", DF["g"]), "with_columns"),
+        (call("drop_correlated", "y"), "target="),
+        (call("drop_correlated", threshold=90), "threshold"),
+        (call("variance", ddof=None), "must be a number"),
+        (call("variance", group_by=pl.concat_list("a")), "group_by"),
         (call("fit", "y", weights="a"), "negative"),
         (call("fit", "y", criteria="cv", folds=1), "at least 2"),
         (call("screen", "y"), "at least one limit"),

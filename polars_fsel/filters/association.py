@@ -10,15 +10,18 @@ from polars_fsel.filters.outcome import refuse_bad_data, require_rows, unscored
 from polars_fsel.numerics import Array
 from polars_fsel.scores.anova import anova_score
 from polars_fsel.scores.binning import ByValue
+from polars_fsel.scores.chi2 import independence_log_p
 from polars_fsel.scores.contingency import Contingency
 from polars_fsel.scores.counts import Batch, Coded
 from polars_fsel.scores.pairs import correlate
 from polars_fsel.scores.r2 import r2_score
+from polars_fsel.scores.rank import q_values
 from polars_fsel.scores.sheet import CONSTANT, CONSTANT_TARGET
 from polars_fsel.selection import no_features
 from polars_fsel.source import Source, infinite
 
 _PREFETCH = 32
+_FALSE_DISCOVERIES = 0.05
 
 
 def measures(
@@ -40,6 +43,12 @@ def measures(
     return linear
 
 
+def evident(measure: "Linear | Information") -> Array:
+    """Which features relate to the target beyond chance; all of them, if none does."""
+    found = q_values(measure.p) <= _FALSE_DISCOVERIES
+    return found if found.any() else ~found
+
+
 def _usable(source: Source, set_aside: dict[str, str]) -> list[str]:
     names = [name for name in source.features if name not in set_aside]
     if not names:
@@ -58,7 +67,9 @@ class Linear:
         self.source, self.set_aside = source, set_aside | unscored(sheet)
         self.names = _usable(source, self.set_aside)
         rows = sheet.rows(self.names)
-        self.f, self.r = sheet["f"][rows, 0], np.abs(sheet["r"][rows, 0])
+        self.f, self.p = sheet["f"][rows, 0], sheet["p_value"][rows, 0]
+        # As if gaps held the mean: a chance fit on a few rows is no strong correlation.
+        self.r = (np.abs(sheet["r"]) * np.sqrt(sheet["n"] / source.rows))[rows, 0]
         self._known: dict[int, Array] = {}
 
     def between(self, feature: int, likely: Sequence[int] | Array) -> Array:
@@ -100,6 +111,7 @@ class Information:
             c for name, c in zip(source.features, counts, strict=True) if name not in self.set_aside
         ]
         self.with_target = Contingency.of(kept, skip_missing=False)
+        self.p = np.exp(independence_log_p(self.with_target))
         self.target_size = coded.size(self.target)
 
     def between(

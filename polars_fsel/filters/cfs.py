@@ -9,7 +9,7 @@ import polars as pl
 
 from polars_fsel.columns import Frame, IntoColumn, IntoColumns
 from polars_fsel.errors import check_count
-from polars_fsel.filters.association import Linear, measures
+from polars_fsel.filters.association import Linear, evident, measures
 from polars_fsel.filters.outcome import selection
 from polars_fsel.numerics import Array
 from polars_fsel.resolve import resolve
@@ -33,29 +33,37 @@ def cfs(
 
     r̄cf is the features' mean association with the target, and r̄ff with each other: abs(r) where
     all is numeric, on the rows that have both values, and otherwise symmetric uncertainty, with a
-    gap as a class. The search is best-first, and exhaustive up to 12 features. `.path` has each
+    gap as a class, among features that pass a chi-square test at a false discovery rate of 0.05.
+    The search is best-first, and exhaustive up to 12 features. `.path` has each
     set that was the best so far. It costs a few scans, and at most one for each feature tried.
 
     >>> df = pl.DataFrame({"a": [1, 2, 3, 5, 4], "b": [2, 1, 1, 2, 1], "y": [1.5, 2, 3, 4, 5]})
     >>> df.fsel.cfs("y").features
     ['a']
     """
-    check_count("bins", bins, 2)
+    check_count("bins", bins, 2, optional=True)
     source = resolve(frame, target, features)
     source.require_target_apart()
     check_task(source, task)
     classes = target_is_classes(source, task)
     measure = measures(source, classes, bins, counts=True if classes else None)
-    every = np.arange(len(measure.names))
+    excluded = dict(measure.set_aside)
     if isinstance(measure, Linear):
-        relevance, likely = measure.r, np.argsort(-measure.r)
-        records = _best_first(relevance, lambda feature: measure.between(feature, likely))
+        names, likely = measure.names, np.argsort(-measure.r)
+        records = _best_first(measure.r, lambda feature: measure.between(feature, likely))
     else:
+        # Counts make noise with many levels look related, so it must first pass a test.
+        kept = np.flatnonzero(found := evident(measure))
+        names = [measure.names[index] for index in kept]
+        for index in np.flatnonzero(~found):
+            excluded[measure.names[index]] = "no relation to the target beyond chance"
         records = _best_first(
-            measure.with_target.symmetric_uncertainty(),
-            cache(lambda feature: measure.between(feature, every).symmetric_uncertainty()),
+            measure.with_target.symmetric_uncertainty()[kept],
+            cache(
+                lambda feature: measure.between(int(kept[feature]), kept).symmetric_uncertainty()
+            ),
         )
-    sets = [[measure.names[feature] for feature in features] for features, _ in records]
+    sets = [[names[feature] for feature in features] for features, _ in records]
     path = pl.DataFrame(
         {
             "features": pl.Series(sets, dtype=pl.List(pl.String)),
@@ -63,7 +71,7 @@ def cfs(
             "chosen": np.arange(len(sets)) == len(sets) - 1,
         }
     )
-    return selection("cfs", source, sets[-1], path, measure.set_aside)
+    return selection("cfs", source, sets[-1], path, excluded)
 
 
 def _best_first(

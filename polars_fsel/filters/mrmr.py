@@ -7,7 +7,7 @@ import polars as pl
 
 from polars_fsel.columns import ANY_KIND, NUMERIC, Frame, IntoColumn, IntoColumns
 from polars_fsel.errors import check_choice, check_count, check_number
-from polars_fsel.filters.association import Information, Linear, measures
+from polars_fsel.filters.association import Information, Linear, evident, measures
 from polars_fsel.filters.outcome import selection
 from polars_fsel.numerics import Array, best_first, first_best
 from polars_fsel.progress import progress
@@ -40,6 +40,9 @@ def mrmr(
     - "jmi": Σ I(x, s; y).
     - "cmim": the least of I(x; y) and each I(x; y | s).
 
+    "auto" also leaves until last the features that show no relation to the target, at a false
+    discovery rate of 0.05.
+
     It skips near-copies of a chosen feature: abs(r), or for categories symmetric uncertainty,
     above `max_correlation`. Correlations use the rows that have both values; in the information
     methods a gap is a class. It costs a few scans, and at most two for each feature chosen.
@@ -50,8 +53,8 @@ def mrmr(
     """
     check_count("k", k, 1)
     check_choice("method", method, ("auto", "correlation", "mutual_info", "jmi", "cmim"))
-    check_number("max_correlation", max_correlation, 0, 1)
-    check_count("bins", bins, 2)
+    check_number("max_correlation", max_correlation, 0, 1, optional=True)
+    check_count("bins", bins, 2, optional=True)
     source = resolve(
         frame, target, features, kinds=NUMERIC if method == "correlation" else ANY_KIND
     )
@@ -69,10 +72,14 @@ def mrmr(
 
     names, scores = scorer.names, scorer.relevance.copy()
     excluded: dict[str, str | Exclusion] = {**measure.set_aside}
+    # The published rules reward noise for being unlike the chosen, so by default it comes last.
+    first = evident(measure) if method == "auto" else np.ones(len(names), bool)
     chosen: list[int] = []
     rows = []
     with progress("Choosing", "features", k) as advance:
-        while len(chosen) < k and (best := first_best(-scores, 1e-3)) is not None:
+        while len(chosen) < k and not np.isnan(scores).all():
+            waiting = np.where(first, scores, np.nan)
+            best = first_best(-(scores if np.isnan(waiting).all() else waiting), 1e-3) or 0
             score, scores[best] = scores[best], np.nan
             if chosen and max_correlation is not None:
                 alike = scorer.likeness(best, chosen, scores)

@@ -15,7 +15,7 @@ from polars_fsel.columns import (
     present,
     series,
 )
-from polars_fsel.errors import check_count, check_number
+from polars_fsel.errors import ArgumentError, check_count, check_number
 from polars_fsel.filters.outcome import refuse_bad_data, require_rows, selection
 from polars_fsel.fitting.search.factor import Factor
 from polars_fsel.numerics import TIE, Array, best_first, first_best
@@ -59,11 +59,11 @@ def prune(
     >>> df.fsel.prune(max_correlation=0.9).excluded.select("feature", "partner").rows()
     [('c', None), ('b', 'a')]
     """
-    check_number("min_variance", min_variance)
+    check_number("min_variance", min_variance, optional=True)
     check_count("ddof", ddof)
-    check_number("max_mode_share", max_mode_share, 0, 1)
-    check_number("max_correlation", max_correlation, 0, 1)
-    check_number("max_vif", max_vif, 1)
+    check_number("max_mode_share", max_mode_share, 0, 1, optional=True)
+    check_number("max_correlation", max_correlation, 0, 1, optional=True)
+    check_number("max_vif", max_vif, 1, optional=True)
     given = resolve(frame, target, features, target_kinds=None)
     given.features = [name for name in given.features if name != given.target]
     given.unsuited = []
@@ -72,6 +72,10 @@ def prune(
     numbers = [name for name in source.features if not source.is_text(name)]
     if max_correlation is not None or max_vif is not None:
         check_square(len(numbers))
+        if isinstance(features, str):
+            raise ArgumentError(
+                f"one feature has none to repeat. If {features!r} is the target, use `target=`"
+            )
 
     dropped, variances = _low_variance(source, numbers, min_variance, ddof)
     rows = source.rows
@@ -79,7 +83,7 @@ def prune(
         dropped |= _dominated(
             source, [n for n in source.features if n not in dropped], max_mode_share
         )
-    numbers = [name for name in numbers if name not in dropped and variances[name]]
+    numbers = [name for name in numbers if name not in dropped and variances[name] > 0]
     if len(numbers) > 1 and not (max_correlation is max_vif is None):
         numbers = _closest_first(given, numbers)
         if max_correlation is not None:
@@ -170,7 +174,7 @@ def _dominated(source: Source, names: list[str], most: float) -> Dropped:
 
 
 def _closest_first(source: Source, names: list[str]) -> list[str]:
-    """By the share of variation that a feature and the target have in common."""
+    """By the variation shared with the target, which a column with few values has little of."""
     if source.target is None:
         return names
     if source.is_text(source.target):
@@ -181,13 +185,18 @@ def _closest_first(source: Source, names: list[str]) -> list[str]:
         sheet = r2_score().fill(replace(source, features=names))
         share = sheet["r2"]
     refuse_bad_data(sheet)
-    return [names[index] for index in best_first(-share[:, 0])]
+    return [
+        names[index] for index in best_first(-(share * sheet["n"] / max(sheet["n"].max(), 1))[:, 0])
+    ]
 
 
 def _correlated(source: Source, names: list[str], most: float) -> Dropped:
     r, n = correlate(source, names)
     kept, dropped = np.zeros(len(names), bool), {}
-    for index, name in enumerate(names):
+    counts = n.diagonal()
+    # A mostly empty column comes last, or a chance fit on its few rows would push out full ones.
+    for index in np.argsort(counts < counts.max() / 2, kind="stable").tolist():
+        name = names[index]
         # Two shared rows always lie on a line, which says nothing.
         strengths = np.where(kept & (n[index] > 2), np.abs(r[index]), np.nan)
         partner = first_best(-strengths)

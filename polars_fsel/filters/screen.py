@@ -16,7 +16,7 @@ from polars_fsel.scores.mutual_info import mutual_info_score
 from polars_fsel.scores.r2 import r2_score
 from polars_fsel.scores.rank import Task, q_values, rank_score
 from polars_fsel.scores.sample import check_task
-from polars_fsel.scores.sheet import CONSTANT, CONSTANT_TARGET
+from polars_fsel.scores.sheet import CONSTANT, CONSTANT_TARGET, TOO_FEW
 from polars_fsel.selection import Exclusion, Selection, no_features
 
 Method: TypeAlias = Literal["rank", "r2", "anova_f", "chi2", "mutual_info", "information_gain"]
@@ -55,12 +55,14 @@ def screen(
     ['a']
     """
     check_choice("method", method, _METHODS)
-    check_count("k", k)
-    check_number("threshold", threshold, -np.inf)
-    check_number("alpha", alpha, 0, 1)
-    check_number("fdr", fdr, 0, 1)
+    check_count("k", k, optional=True)
+    check_number("threshold", threshold, -np.inf, optional=True)
+    check_number("alpha", alpha, 0, 1, optional=True)
+    check_number("fdr", fdr, 0, 1, optional=True)
     if k is threshold is alpha is fdr is None:
         raise ArgumentError("give at least one limit: `k`, `threshold`, `alpha` or `fdr`")
+    if task != "auto" and method != "rank":
+        raise ArgumentError('`task` is for method="rank"; the other methods fix their own test')
     make, column = _METHODS[method]
     score = rank_score(task) if method == "rank" else make()  # type: ignore[operator]
     if "p_value" not in score.fields and not (alpha is fdr is None):
@@ -89,7 +91,7 @@ def screen(
     chosen: list[str] = []
     for row in table.iter_rows(named=True):
         name = row["feature"]
-        if row["note"] in (CONSTANT, CONSTANT_TARGET):
+        if row["note"] in (CONSTANT, CONSTANT_TARGET, TOO_FEW):
             excluded[name] = row["note"]
         for field, limit, side, reason in limits:
             if limit is not None and (row[field] is None or side * row[field] > side * limit):

@@ -5,6 +5,7 @@ projection.
 """
 
 from polars_fsel.columns import FrameT, IntoColumn, IntoColumns
+from polars_fsel.errors import check_number
 from polars_fsel.filters.prune import prune
 from polars_fsel.filters.screen import Method, screen
 from polars_fsel.scores.rank import Task
@@ -25,6 +26,7 @@ def drop_low_variance(
     >>> pl.DataFrame({"a": [1, 2], "b": [0.1, 0.1]}).fsel.drop_low_variance().columns
     ['a']
     """
+    check_number("threshold", threshold)
     return prune(frame, features, target=target, min_variance=threshold, ddof=ddof).transform(frame)
 
 
@@ -43,6 +45,7 @@ def drop_correlated(
     >>> pl.DataFrame({"a": [1, 2, 4], "b": [2, 4, 8]}).fsel.drop_correlated().columns
     ['a']
     """
+    check_number("threshold", threshold, 0, 1)
     kept = prune(frame, features, target=target, min_variance=None, max_correlation=threshold)
     return kept.transform(frame)
 
@@ -63,6 +66,7 @@ def drop_collinear(
     >>> df.fsel.drop_collinear().columns
     ['a', 'b']
     """
+    check_number("threshold", threshold, 1)
     kept = prune(frame, features, target=target, min_variance=None, max_vif=threshold)
     return kept.transform(frame)
 

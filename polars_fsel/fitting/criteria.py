@@ -75,7 +75,8 @@ FORMULAS: dict[str, Callable[[Array, Array, Setting], Array]] = {
 }
 USUAL = ("adj_r2", "cp", "aic", "aicc", "bic", "hqc", "mdl")
 NEED_SIGMA = ("cp", "cp_islr", "aic_islr", "bic_islr")
-NAMES = (*list(FORMULAS)[1:], "press", "cv", "validation")
+FROM_ROWS = ("press", "cv", "validation")  # These need more than the RSS.
+NAMES = (*list(FORMULAS)[1:], *FROM_ROWS)
 
 
 @np.errstate(all="ignore")

@@ -77,6 +77,11 @@ class Design:
         spans = [every[start:stop] for start, stop in pairwise(stops)]
         self.problem = Problem(matrix, sizes * (_COMPUTED + np.array(rounding)), spans)
 
+    @property
+    def categoricals(self) -> list[int]:
+        plain = (i for i, term in enumerate(self.terms) if len(term) == 1 and self.intercept)
+        return [i for i in plain if self.codings[self.terms[i][0]].shares]
+
     def project(self, raw: Array) -> Array:
         """Other rows' raw columns as model columns. An unseen level takes the mean effect."""
         return np.asarray(raw @ self._map - np.outer(raw[:, self._one], self.means))
@@ -130,7 +135,7 @@ class Design:
             return ((name, VALUE),)
         classes = variable.sorted_levels(map(str, self.products.parts[name]))
         if len(classes) > 2:
-            raise many_classes(name)
+            raise many_classes(name, classes)
         self.positive_class = classes[-1]
         return ((name, self.positive_class),)
 

@@ -10,9 +10,9 @@ from polars_fsel.columns import IntoColumn
 from polars_fsel.errors import ArgumentError
 from polars_fsel.fitting.criteria import USUAL, Criterion, check_criterion
 from polars_fsel.fitting.model import LinearModel
-from polars_fsel.fitting.options import ModelOptions
+from polars_fsel.fitting.options import ModelOptions, check_options
+from polars_fsel.fitting.prepare import Data, prepare, shift_arguments
 from polars_fsel.fitting.products import CrossProducts
-from polars_fsel.fitting.study import Data, Study
 from polars_fsel.fitting.terms import IntoTerms
 from polars_fsel.resolve import as_list
 
@@ -46,9 +46,10 @@ def fit(
     >>> df.fsel.fit("y").coefficients.select("term", pl.col("estimate").round(6)).rows()
     [('intercept', 0.8), ('x', 2.3)]
     """
+    check_options(options, fit)
     extra = _criteria(criteria, options)
-    study = Study.of(frame, target, features, options, folded="cv" in extra)
-    if features is None and not isinstance(frame, CrossProducts):
+    study = prepare(frame, *shift_arguments(frame, target, features), options, folded="cv" in extra)
+    if features is None and (target is None or not isinstance(frame, CrossProducts)):
         study.require_terms()
     return study.model(study.full_terms(), extra)
 
@@ -74,14 +75,14 @@ def compare(
     >>> table.select("features", "n_params", pl.col("cp").round(2)).rows()
     [(['a'], 2, 2.27), (['a', 'b'], 3, 3.0)]
     """
-    if isinstance(frame, CrossProducts) and models is None:
-        target, models = None, target
-    listed = [as_list(model) for model in as_list(models)]
+    check_options(options, compare)
+    response, given = shift_arguments(frame, target, models)
+    listed = [as_list(model) for model in as_list(given)]
     if not listed:
         raise ArgumentError("`models` must list at least one model, each a list of features")
     shown = _criteria(USUAL if criteria is None else criteria, options)
     every = [item for model in (as_list(full), *listed) for item in model]
-    study = Study.of(frame, target, every, options, folded="cv" in shown)  # type: ignore[arg-type]
+    study = prepare(frame, response, every, options, folded="cv" in shown)
     if full is not None:
         study.full = study.find(as_list(full))
     for criterion in shown if criteria is not None else ():

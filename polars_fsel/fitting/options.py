@@ -1,6 +1,7 @@
 """The options that all model calls share, and the terms that a call's arguments name."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from inspect import signature
 from itertools import combinations
 from typing import Literal, TypedDict
 
@@ -70,27 +71,31 @@ def is_column(value: object) -> bool:
     return isinstance(value, str | pl.Expr)
 
 
-def check_options(options: ModelOptions | ScanOptions, kind: type = ModelOptions) -> None:
+def check_options(
+    options: ModelOptions | ScanOptions, function: Callable[..., object], kind: type = ModelOptions
+) -> None:
+    """Check the options that `function` was given beyond its own."""
     for name in options.keys() - kind.__annotations__.keys():
-        raise ArgumentTypeError(
-            f"there is no option `{name}`. {nearest(name, kind.__annotations__)}"
-        )
+        hint = nearest(name, [*list(signature(function).parameters)[1:-1], *kind.__annotations__])
+        if name == "group_by":  # `groups` is near in spelling, but means something else.
+            hint = "For a model of each group, run it on each frame of `partition_by`."
+        raise ArgumentTypeError(f"there is no option `{name}`. {hint}")
     given: Mapping[str, object] = options
     check_choice("missing", options.get("missing", "indicator"), ("indicator", "drop"))
     check_choice("engine", options.get("engine", "auto"), ("auto", "blas", "polars"))
-    check_count("max_levels", options.get("max_levels"), 1)
-    check_count("seed", options.get("seed"))
+    check_count("max_levels", options.get("max_levels", MAX_LEVELS), 1)
+    check_count("seed", options.get("seed", 0))
     for name in ("intercept", "interactions"):
         if not isinstance(given.get(name, True), bool):
             raise ArgumentTypeError(f"`{name}` must be True or False; got {given[name]!r}")
     folds, held, sigma2 = options.get("folds"), given.get("validation"), given.get("sigma2")
     if not is_column(folds):
-        check_count("folds", folds, 2)  # type: ignore[arg-type]
+        check_count("folds", folds, 2, optional=True)  # type: ignore[arg-type]
     elif options.get("groups") is not None:
         raise ArgumentError("give a column for `folds` or for `groups`, not both")
     if not is_column(held) and not isinstance(held, pl.DataFrame | pl.LazyFrame):
-        check_number("validation", held, 0, 1)  # type: ignore[arg-type]
-    check_number("sigma2", sigma2, 1e-300)  # type: ignore[arg-type]
+        check_number("validation", held, 0, 1, optional=True)  # type: ignore[arg-type]
+    check_number("sigma2", sigma2, 1e-300, optional=True)  # type: ignore[arg-type]
 
 
 def as_terms(items: object, schema: Mapping[str, pl.DataType]) -> list[object]:
@@ -182,5 +187,9 @@ def _check_roles(source: Source) -> None:
         dtype = source.dtypes[names[0]]
         if role == "weights":
             require_kind(names[0], dtype, NUMERIC, "the weights column")
+        if role == "folds" and dtype == pl.Duration:
+            raise ColumnTypeError(
+                f"the folds column {names[0]!r} is {dtype}; cast it to an integer"
+            )
         if role == "validation" and dtype != pl.Boolean:
             raise ColumnTypeError(f"the validation column {names[0]!r} is {dtype}, not Boolean")

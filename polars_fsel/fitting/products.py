@@ -12,6 +12,7 @@ from scipy import linalg
 from polars_fsel.errors import ArgumentError, listing
 from polars_fsel.fitting import storage
 from polars_fsel.fitting.terms import (
+    ONE,
     VALUE,
     Expansion,
     Key,
@@ -108,8 +109,10 @@ class CrossProducts:
             seen = [part for part, square in self.parts[name].items() if square > 0]
             levels = sum(isinstance(part, str) for part in seen)
             if not spec.variables[name].text:
-                if np.isnan(self.origins[name]) or not seen:
-                    reasons[name] = "all missing" if seen else "constant"
+                if self.parts[name].get(None, 0) > (1 - 1e-13) * self.squares[self.index[ONE]]:
+                    reasons[name] = "all missing"
+                elif not seen:
+                    reasons[name] = "constant"
             elif len(seen) < 2:
                 reasons[name] = "constant" if levels else "all missing"
             elif levels > spec.max_levels:
@@ -162,6 +165,8 @@ class CrossProducts:
                 f"{other.folding or 'no folds'}. Make both with the same `folds`; to keep groups "
                 "together across separate calls, give the fold ids as a column"
             )
+        for variable in (*self.spec.variables.values(), *other.spec.variables.values()):
+            variable.require_row_by_row("merge cross-products")
         a, b = self.aligned(other)
         folds = dict(a.folds)
         for label, fold in b.folds.items():

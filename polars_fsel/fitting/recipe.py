@@ -11,12 +11,14 @@ import numpy as np
 import polars as pl
 
 from polars_fsel.errors import ArgumentError, DataError, check_count, warn
-from polars_fsel.fitting.criteria import USUAL, Criterion, check_criterion, name_of, sign
+from polars_fsel.fitting.criteria import FROM_ROWS, USUAL, Criterion, check_criterion, name_of, sign
 from polars_fsel.fitting.model import LinearModel
 from polars_fsel.fitting.options import ModelOptions
+from polars_fsel.fitting.prepare import Data, prepare, shift_arguments
+from polars_fsel.fitting.products import CrossProducts
 from polars_fsel.fitting.search.rules import HeldOut, Judge, Path, Rules
 from polars_fsel.fitting.search.stepwise import Thresholds
-from polars_fsel.fitting.study import Data, Study
+from polars_fsel.fitting.study import Study
 from polars_fsel.numerics import Array, best_first, first_best
 from polars_fsel.resolve import as_list
 from polars_fsel.selection import Selection
@@ -43,20 +45,21 @@ class Recipe:
     steps: bool = False
     """Whether the search judges each move itself."""
     square: bool = True
+    on_products: bool = False
     lacks: str | None = None
     """What a result does not keep, and so cannot be repeated without."""
 
     def __post_init__(self) -> None:
         check_criterion(self.criterion, "auto", *["p_value"] * self.steps)
-        check_count("min_features", self.min_features)
-        check_count("max_features", self.max_features)
+        check_count("min_features", self.min_features, optional=True)
+        check_count("max_features", self.max_features, optional=True)
         if self.max_features is not None and (self.min_features or 0) > self.max_features:
             raise ArgumentError("`min_features` is above `max_features`")
         if self.criterion == "validation" and self.options.get("validation") is None:
             raise ArgumentError("the criterion `validation` needs rows in `validation=`")
 
     def study(self, data: Data, *, folded: bool = False) -> Study:
-        return Study.of(
+        return prepare(
             data,
             self.target,
             self.features,
@@ -99,8 +102,9 @@ class SearchResult(Selection):
 
     def _details(self) -> list[str]:
         fit = self.model.fit_line()
-        if self.criterion not in ("adj_r2", "aic", "bic", "p_value"):
-            fit += f", {self.criterion} {number(self.model.criteria[self.criterion])}"
+        for name in dict.fromkeys([self.criterion, "validation"]):
+            if name in self.model.criteria and name not in ("adj_r2", "aic", "bic"):
+                fit += f", {name} {number(self.model.criteria[name])}"
         return [f"Fit: {self.model.n_params} parameters, {fit}", f"Stopped: {self.stop_reason}"]
 
     def _notes(self) -> list[str]:
@@ -108,6 +112,11 @@ class SearchResult(Selection):
 
 
 def search(data: Data, recipe: Recipe) -> SearchResult:
+    target, features = shift_arguments(data, recipe.target, recipe.features)
+    features = None if features is None else as_list(features)  # An iterator would run dry.
+    recipe = replace(
+        recipe, target=target, features=features, on_products=isinstance(data, CrossProducts)
+    )
     study = recipe.study(data)
     study.require_terms()
     with few_blas_threads(study.problem.matrix.size):
@@ -127,6 +136,7 @@ def choose(study: Study, recipe: Recipe) -> tuple[Criterion, Path, Array]:
     path = run(study.problem, rules)
     rss, rank = np.array(path.rss), np.array(path.rank)
     allowed = np.array([rules.least <= len(model) <= rules.most for model in path.models], bool)
+    allowed &= rank < rules.df
     if not allowed.any():
         raise DataError(
             f"no model of {rules.least} to {rules.most} terms was found: too few of the features "
@@ -140,6 +150,8 @@ def choose(study: Study, recipe: Recipe) -> tuple[Criterion, Path, Array]:
     else:
         assert isinstance(judge, Judge)
         values = judge.models(path.models, rss, rank)
+    if criterion != "p_value" and np.isnan(values[allowed]).all():
+        raise DataError(f"`{name_of(criterion)}` is undefined for every model, on {study.n:,} rows")
     if path.chosen is None:
         assert isinstance(judge, Judge)
         # Of tied models the least rank wins, then the best fit, then the fewest terms.
@@ -163,12 +175,17 @@ def _rules(study: Study, recipe: Recipe) -> tuple[Criterion, Rules]:
         raise ArgumentError(f"`min_features` is {least}, but there are only {count} candidates")
     if most is not None and len(include) > most:
         raise ArgumentError(f"`include` has {len(include)} terms, but `max_features` is {most}")
+    df = study.n - study.intercept
     if criterion == "auto":
         criterion = "ebic" if study.columns > study.n / 2 else "bic"
         if criterion == "ebic" and most is None:
             most = max(int(study.n / math.log(study.n)), least, len(include))
+            if not least and not include:  # A few wide terms could still use up the rows.
+                df = min(df, study.n // 2 + 1)
     most = count if most is None else min(most, count)
-    return criterion, Rules(study.parents, include, least, most, study.n - study.intercept, start)
+    return criterion, Rules(
+        study.parents, include, least, most, df, start, study.design.categoricals
+    )
 
 
 def _error_by_size(path: Path, folds: HeldOut, rules: Rules, run: Callable[..., Path]) -> Array:
@@ -192,7 +209,7 @@ def _result(
     assert path.chosen is not None
     name, names = name_of(criterion), pl.Series(study.names, dtype=pl.String)
     extra = [criterion] + ["validation"] * (study.validation is not None)
-    known = {name: values} if name in ("press", "cv", "validation", "p_value") else {}
+    known = {name: values} if name in (*FROM_ROWS, "p_value") else {}
     steps = {
         column: pl.Series(
             entries, dtype={"action": pl.String, "alpha": pl.Float64}.get(column, pl.Int64)
@@ -228,7 +245,8 @@ def _result(
         path=pl.DataFrame({**steps, **table}, nan_to_null=True),
         excluded=model.excluded,
         _candidates=columns_of(
-            [name for term in study.candidates for name in term] + [*study.set_aside]
+            [name for term in study.candidates for name in term]
+            + [name for name in study.set_aside if name in variables]
         ),
         _spared=columns_of([model.target]),
         _inputs=None,
@@ -261,8 +279,3 @@ def _candidates(
         "chosen": made[step] == feature,
     }
     return pl.DataFrame(columns, nan_to_null=True)
-
-
-def listed(items: object) -> list[object] | None:
-    """Arguments as a list that can be used again; None stays None."""
-    return None if items is None else as_list(items)

@@ -1,6 +1,6 @@
 """The rows that a model uses, as blocks of raw columns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from polars_fsel.columns import (
     unused_name,
     values_of,
 )
-from polars_fsel.errors import DataError
+from polars_fsel.errors import DataError, listing
 from polars_fsel.fitting.folds import Folding
 from polars_fsel.fitting.terms import ONE, VALUE, Atom, Key, Spec, key_of
 from polars_fsel.levels import factorize
@@ -115,7 +115,7 @@ class Rows:
             if name == self.spec.target:
                 if len(levels) > 2:
                     self.source.refuse_misread()
-                    raise many_classes(name)
+                    raise many_classes(name, sorted(levels))
             elif self.spec.variables[name].named:
                 check_square(len(levels))
             elif len(levels) > self.spec.max_levels:
@@ -214,8 +214,8 @@ def checked_weights(name: str, weights: Array) -> Array:
     return weights
 
 
-def many_classes(target: str) -> DataError:
+def many_classes(target: str, classes: Sequence[object]) -> DataError:
     return DataError(
-        f"the target {target!r} has more than two classes, and a linear model takes numbers or "
-        "two classes. Use `rank`, `screen` or `mrmr`"
+        f"the target {target!r} has more than two classes ({listing(classes)}), and a linear "
+        "model takes numbers or two classes. To choose features, use `rank`, `screen` or `mrmr`"
     )

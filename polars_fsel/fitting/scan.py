@@ -50,7 +50,7 @@ def cross_products(
     >>> df[:2].fsel.cross_products("y") + df[2:].fsel.cross_products("y")
     CrossProducts('y' on 'x'; 6 rows)
     """
-    check_options(options, ScanOptions)
+    check_options(options, cross_products, ScanOptions)
     frames = list(frame) if isinstance(frame, Sequence) else [frame]
     if not frames:
         raise ArgumentError("the list of parts is empty")

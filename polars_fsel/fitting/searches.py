@@ -11,13 +11,13 @@ from typing import Literal, Unpack
 from polars_fsel.columns import IntoColumn
 from polars_fsel.errors import ArgumentError, check_choice, check_count, check_number
 from polars_fsel.fitting.criteria import Criterion
-from polars_fsel.fitting.options import ModelOptions
-from polars_fsel.fitting.recipe import Recipe, SearchResult, listed, search
+from polars_fsel.fitting.options import ModelOptions, check_options
+from polars_fsel.fitting.prepare import Data
+from polars_fsel.fitting.recipe import Recipe, SearchResult, search
 from polars_fsel.fitting.search.lasso import lasso_path
 from polars_fsel.fitting.search.rfe import rfe_path
 from polars_fsel.fitting.search.stepwise import Thresholds, stepwise_path
 from polars_fsel.fitting.search.subsets import subsets_path
-from polars_fsel.fitting.study import Data
 from polars_fsel.fitting.terms import IntoTerms
 from polars_fsel.resolve import as_list
 
@@ -53,6 +53,7 @@ def stepwise(
     >>> df.fsel.stepwise("y").path.select("step", "action", "feature").rows()
     [(0, 'start', None), (1, 'add', 'a')]
     """
+    check_options(options, stepwise)
     check_choice("direction", direction, ("both", "forward", "backward"))
     check_number("tolerance", tolerance)
     check_number("enter", enter, 0, 1)
@@ -65,7 +66,7 @@ def stepwise(
     recipe = Recipe(
         "stepwise" if direction == "both" else f"{direction} stepwise",
         partial(stepwise_path, direction=direction, tolerance=tolerance, full_path=full_path),
-        *(target, listed(features), criterion, as_list(include), min_features, max_features),
+        *(target, features, criterion, as_list(include), min_features, max_features),
         options,
         start=None if full else as_list(start),
         thresholds=Thresholds(enter, stay),
@@ -103,10 +104,11 @@ def best_subset(
     >>> df.fsel.best_subset("y").path.select("features", "chosen").rows()
     [([], False), (['a'], True), (['a', 'b'], False)]
     """
+    check_options(options, best_subset)
     check_count("n_best", n_best, 1)
-    check_number("time_limit", time_limit)
+    check_number("time_limit", time_limit, optional=True)
     run = partial(subsets_path, n_best=n_best, all_sizes=all_sizes, time_limit=time_limit)
-    shared = target, listed(features), criterion, as_list(include), min_features, max_features
+    shared = target, features, criterion, as_list(include), min_features, max_features
     return search(frame, Recipe("best subset", run, *shared, options))
 
 
@@ -133,7 +135,8 @@ def lasso(
     >>> df.fsel.lasso("y").features
     ['a']
     """
-    shared = target, listed(features), criterion, as_list(include), min_features, max_features
+    check_options(options, lasso)
+    shared = target, features, criterion, as_list(include), min_features, max_features
     return search(frame, Recipe("lasso", lasso_path, *shared, options, square=False))
 
 
@@ -159,5 +162,6 @@ def rfe(
     >>> df.fsel.rfe("y").path["features"].to_list()
     [['a', 'b'], ['a'], []]
     """
-    shared = target, listed(features), criterion, as_list(include), min_features, max_features
+    check_options(options, rfe)
+    shared = target, features, criterion, as_list(include), min_features, max_features
     return search(frame, Recipe("rfe", rfe_path, *shared, options, start=None))

@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from polars_fsel.columns import Frame, IntoColumn, col
 from polars_fsel.errors import ArgumentError, DataError
 from polars_fsel.fitting.criteria import (
     FORMULAS,
+    FROM_ROWS,
     NEED_SIGMA,
     Criterion,
     Setting,
@@ -20,29 +20,21 @@ from polars_fsel.fitting.criteria import (
     sign,
 )
 from polars_fsel.fitting.design import Design, require_rows
-from polars_fsel.fitting.folds import held_out
 from polars_fsel.fitting.model import LinearModel, estimates
-from polars_fsel.fitting.options import ModelOptions, check_options, find_terms, specify
+from polars_fsel.fitting.options import find_terms
 from polars_fsel.fitting.press import press
 from polars_fsel.fitting.products import CrossProducts
 from polars_fsel.fitting.rows import Rows
-from polars_fsel.fitting.scan import scan_parts, scan_rows
 from polars_fsel.fitting.search.rules import Formula, HeldOut, Judge
 from polars_fsel.fitting.terms import (
     ONE,
-    IntoTerms,
-    Spec,
     Term,
     parents_of,
     term_names,
     with_parents,
 )
 from polars_fsel.numerics import Array
-from polars_fsel.resolve import as_list, not_found, schema_of
 from polars_fsel.selection import excluded_table, no_features
-from polars_fsel.source import Source
-
-Data = Frame | CrossProducts
 
 
 @dataclass
@@ -67,86 +59,6 @@ class Study:
         self.problem, self.n = self.design.problem, self.products.n
         self.intercept = int(self.design.intercept)
 
-    @classmethod
-    def of(
-        cls,
-        data: Data,
-        target: IntoColumn | IntoTerms | None,
-        features: IntoTerms | None,
-        options: ModelOptions,
-        *,
-        also: Sequence[object] = (),
-        folded: bool = False,
-        square: bool = True,
-    ) -> "Study":
-        """Scan the frame, unless it is cross-products already.
-
-        `square=False` is for calls that never need all pairs of columns.
-        """
-        check_options(options)
-        if isinstance(data, CrossProducts):
-            return cls._of_products(data, target, features, options, also)
-        source, spec = specify(data, target, features, options, also)  # type: ignore[arg-type]
-        schema = source.dtypes | schema_of(data)
-        find_terms(also, schema, source.computed)  # Fail before any row is read.
-        held, validation = options.get("validation"), None
-        if isinstance(held, pl.DataFrame | pl.LazyFrame):
-            added = source.frame is not data
-            held = (
-                held.with_columns(e.alias(n) for n, e in source.computed.items()) if added else held
-            )
-        elif held is not None:
-            source, held = _split(source, spec, options)
-        products, rows = scan_parts([(source, spec)], options, folded, square=square)
-        if held is not None:
-            require_rows(products)
-            products, validation = _with_validation(products, held, options)
-        return cls(products, spec.terms, schema, options.get("sigma2"), rows, validation)
-
-    @classmethod
-    def _of_products(
-        cls,
-        products: CrossProducts,
-        target: object,
-        features: object,
-        options: ModelOptions,
-        also: Sequence[object],
-    ) -> "Study":
-        spec = products.spec
-        if target is not None and not (isinstance(target, str) and target == spec.target):
-            if features is not None:
-                raise ArgumentError(f"these cross-products have the target {spec.target!r}")
-            features = target
-        for name in options.keys() - {"intercept", "sigma2"}:
-            raise ArgumentError(
-                f"`{name}` decides what is read, so it needs a frame: give it to `cross_products`"
-                if name != "validation"
-                else "`validation` needs a frame, not cross-products"
-            )
-        intercept = options.get("intercept", spec.intercept)
-        products = replace(products, spec=replace(spec, intercept=intercept))
-        schema: dict[str, pl.DataType] = {
-            name: pl.String() if variable.text else pl.Float64()
-            for variable in spec.variables.values()
-            for name in (*variable.columns, variable.name)
-        }
-        terms, known = spec.terms, {frozenset(term): term for term in spec.terms}
-        found = find_terms([*as_list(features), *also], schema, _expressions(spec))
-        for term, named in found:
-            if named and frozenset(term) not in known:
-                why = spec.set_aside.get(term[0]) if len(term) == 1 else None
-                if why:
-                    raise ArgumentError(f"{term[0]!r} is not in these cross-products: {why}")
-                raise not_found(":".join(term), term_names(spec.terms))
-        if features is not None:
-            terms = with_parents(known[key] for t, _ in found if (key := frozenset(t)) in known)
-        named_now = {name for term, named in found if named for name in term}
-        variables = {
-            n: replace(v, named=v.named or n in named_now) for n, v in spec.variables.items()
-        }
-        products = replace(products, spec=replace(products.spec, variables=variables))
-        return cls(products, terms, schema, options.get("sigma2"))
-
     def require_terms(self) -> None:
         if not self.terms:
             raise no_features(self.set_aside)
@@ -164,7 +76,7 @@ class Study:
 
     def find(self, items: object) -> list[int]:
         """The numbers of the terms that arguments name, each after its parents."""
-        found = find_terms(items, self.schema, _expressions(self.products.spec))
+        found = find_terms(items, self.schema, self.products.spec.expressions())
         keys = map(frozenset, with_parents(term for term, _ in found))
         return [self._numbers[key] for key in keys if key in self._numbers]
 
@@ -210,7 +122,7 @@ class Study:
 
     def judge(self, criterion: Criterion) -> Judge:
         """What scores models by a criterion, signed so that less is better."""
-        if criterion in ("press", "cv", "validation"):
+        if criterion in FROM_ROWS:
             if criterion not in self._judges:
                 self._judges[str(criterion)] = self._empirical(str(criterion))
             return self._judges[str(criterion)]
@@ -278,9 +190,13 @@ class Study:
         setting, values = self.setting(criteria), {}
         for criterion in criteria:
             name = name_of(criterion)
+            if name in values and callable(criterion):
+                raise ArgumentError(
+                    f"two criteria are both called {name!r}; define them with `def`"
+                )
             if known and name in known:
                 values[name] = known[name]
-            elif criterion in ("press", "cv", "validation"):
+            elif criterion in FROM_ROWS:
                 values[name] = self.judge(criterion).models(models, rss, rank)
             else:
                 values[name] = evaluate(criterion, rss, rank + self.intercept, setting)
@@ -312,41 +228,3 @@ class Study:
             searched,
             predictor,
         )
-
-
-def _expressions(spec: Spec) -> dict[str, pl.Expr]:
-    return {n: v.expression for n, v in spec.variables.items() if v.expression is not None}
-
-
-def _split(source: Source, spec: Spec, options: ModelOptions) -> tuple[Source, Frame]:
-    """The training rows and the held-out rows, by a Boolean column or a share."""
-    if "validation" in source.roles:
-        held = col(source.roles["validation"][0]).fill_null(False)
-    else:
-        position = Rows(source, replace(spec, missing="indicator")).position()
-        share = float(options["validation"])  # type: ignore[arg-type]
-        held = held_out(position.clip(0), share, options.get("seed", 0))
-    frame = source.frame.lazy()
-    return source.over(frame.filter(~held)), frame.filter(held)
-
-
-def _with_validation(
-    products: CrossProducts, held: Frame, options: ModelOptions
-) -> tuple[CrossProducts, CrossProducts]:
-    """Scan the held-out rows for the training rows' terms, and give both the same columns."""
-    products = products.without(products.set_aside())
-    spec = products.spec
-    names = [name for name in spec.scanned() if name != spec.target]
-    source, own = specify(held, spec.target, names, {"weights": spec.weights})
-    kinds = {
-        n: replace(v, named=True, text=own.variables[n].text, unit=own.variables[n].unit)
-        if n in own.variables
-        else v
-        for n, v in spec.variables.items()
-    }
-    validation = scan_rows(
-        Rows(source, replace(spec, variables=kinds)), options.get("engine", "auto")
-    )
-    if not validation.n:
-        raise DataError(f"`validation` holds no usable row with {spec.target!r}")
-    return products.aligned(validation)

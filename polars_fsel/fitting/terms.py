@@ -85,6 +85,14 @@ class Variable:
     def columns(self) -> tuple[str, ...]:
         return (self.name,) if self.roots is None else self.roots
 
+    def require_row_by_row(self, purpose: str) -> None:
+        if self.expression is not None and not self.expression.meta.is_row_separable():
+            raise DataError(
+                f"cannot {purpose}: the expression for {self.name!r} depends on other rows, as a "
+                "mean or a rank does, so it would differ on new ones. Write its constants out, or "
+                "make it a column with `with_columns`"
+            )
+
     def on_new_rows(self) -> pl.Expr:
         """String or Float64, in the model's units, and null where missing."""
         if self.roots is not None and self.expression is None:
@@ -92,6 +100,7 @@ class Variable:
                 f"{self.name!r} was an expression, and files of cross-products store none. Add "
                 "fresh cross-products made with it, or make it a column before you store them"
             )
+        self.require_row_by_row("predict")
         values = col(self.name) if self.expression is None else self.expression
         if self.text:
             return values.cast(pl.String)
@@ -123,6 +132,9 @@ class Spec:
         """The same, with these variables set aside."""
         terms = [term for term in self.terms if reasons.keys().isdisjoint(term)]
         return replace(self, terms=terms, set_aside={**reasons, **self.set_aside})
+
+    def expressions(self) -> dict[str, pl.Expr]:
+        return {n: v.expression for n, v in self.variables.items() if v.expression is not None}
 
     def scanned_terms(self) -> list[Term]:
         return self.terms if self.target is None else [*self.terms, (self.target,)]

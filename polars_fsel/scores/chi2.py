@@ -24,7 +24,7 @@ def chi2_expr(feature: pl.Expr, target: IntoColumn, *, bins: int | None = 10) ->
     >>> df.select(pl.col("x").fsel.chi2("y")).item()
     4.0
     """
-    check_count("bins", bins, 2)
+    check_count("bins", bins, 2, optional=True)
 
     def statistic(count: pl.Expr) -> pl.Expr:
         varied = pl.max_horizontal(total(count, "x").max(), total(count, "y").max()) < count.sum()
@@ -56,7 +56,7 @@ def chi2(
 
 
 def chi2_score(bins: int | None = 10) -> Score:
-    check_count("bins", bins, 2)
+    check_count("bins", bins, 2, optional=True)
     fields = {"chi2": pl.Float64, "df": pl.Int64, "cramers_v": pl.Float64, "p_value": pl.Float64}
     return Score(fields, partial(_fill, bins=bins))
 
@@ -74,9 +74,7 @@ def put_chi2(sheet: Sheet, names: list[str], tables: Contingency) -> None:
     df = np.where(n > 0, (rows - 1) * (columns - 1), np.nan)
     statistic = np.where(df > 0, tables.chi2(), np.nan)
     most = n * (np.minimum(rows, columns) - 1)
-    mean, variance = shuffled_moments(tables)
-    sparse = tables.x.least() * tables.y.least() < 5 * n
-    log_p = np.where(sparse, _matched_log_p(statistic, mean, variance), chi2_log_p(statistic, df))
+    mean, log_p = shuffled_moments(tables)[0], independence_log_p(tables)
     effect = np.where(most > mean, np.clip((statistic - mean) / (most - mean), 0, 1), 0 * statistic)
     sheet.put(
         names,
@@ -87,6 +85,15 @@ def put_chi2(sheet: Sheet, names: list[str], tables: Contingency) -> None:
         key=log_p,
         effect=effect,
     )
+
+
+@np.errstate(all="ignore")
+def independence_log_p(tables: Contingency) -> Array:
+    df = (tables.x.levels - 1) * (tables.y.levels - 1)
+    statistic = np.where(df > 0, tables.chi2(), np.nan)
+    sparse = tables.x.least() * tables.y.least() < 5 * tables.n
+    matched = _matched_log_p(statistic, *shuffled_moments(tables))
+    return np.where(sparse, matched, chi2_log_p(statistic, df))
 
 
 @np.errstate(all="ignore")

@@ -28,7 +28,7 @@ def entropy_expr(feature: pl.Expr, *, bins: int | None = None, base: float = mat
     >>> pl.DataFrame({"x": [7, 7, 9, 9]}).select(pl.col("x").fsel.entropy(base=2)).item()
     1.0
     """
-    check_count("bins", bins, 2)
+    check_count("bins", bins, 2, optional=True)
     unit = nats_per_unit(base)
 
     def statistic(count: pl.Expr) -> pl.Expr:
@@ -53,7 +53,7 @@ def entropy(
     >>> pl.DataFrame({"x": list("aabb")}).fsel.entropy(base=2).rows()
     [('x', 1.0, 2, 4, None)]
     """
-    check_count("bins", bins, 2)
+    check_count("bins", bins, 2, optional=True)
     fill = partial(_fill, bins=bins, unit=nats_per_unit(base))
     source = resolve(frame, None, features, target_kinds=None, group_by=group_by)
     return score_table(frame, source, Score({"entropy": pl.Float64, "levels": pl.Int64}, fill))

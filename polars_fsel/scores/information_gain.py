@@ -48,7 +48,7 @@ def information_gain(
 
 
 def information_gain_score(bins: int | None = 10, base: float = math.e) -> Score:
-    check_count("bins", bins, 2)
+    check_count("bins", bins, 2, optional=True)
     floats_ = ("information_gain", "adjusted", "gain_ratio", "symmetric_uncertainty")
     fields = {**dict.fromkeys(floats_, pl.Float64), "levels": pl.Int64}
     return Score(fields, partial(_fill, bins=bins, unit=nats_per_unit(base)))

@@ -27,7 +27,7 @@ def mutual_info_expr(
     >>> df.select(pl.col("x").fsel.mutual_info("y", base=2)).item()
     1.0
     """
-    check_count("bins", bins, 2)
+    check_count("bins", bins, 2, optional=True)
     unit = nats_per_unit(base)
 
     def statistic(count: pl.Expr) -> pl.Expr:
@@ -72,7 +72,7 @@ def mutual_info_score(
     neighbors: int = 3,
     seed: int = 0,
 ) -> Score:
-    check_count("bins", bins, 2)
+    check_count("bins", bins, 2, optional=True)
     check_choice("estimator", estimator, ("plugin", "knn"))
     check_count("neighbors", neighbors, 1)
     check_count("seed", seed)

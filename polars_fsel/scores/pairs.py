@@ -1,6 +1,7 @@
 """Correlations between two sets of columns, each pair on the rows that have both."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -12,6 +13,21 @@ from polars_fsel.source import Source, block_rows
 from polars_fsel.threads import threaded
 
 
+def deviation_blocks(source: Source, names: Sequence[str]) -> Iterator[Callable[[], Array]]:
+    """One scan, as tasks that each give a block of the columns less their origins."""
+    origins, plain = np.full(len(names), np.nan), source.are_plain(names)
+
+    @np.errstate(all="ignore")
+    def deviations(block: pl.DataFrame) -> Array:
+        return ones_and_deviations(block, origins, plain)[1:]
+
+    for batch in source.batches([*names, *source.unsuited_text()]):
+        batch = batch[list(names)]
+        set_origins(origins, batch, plain)
+        for block in batch.iter_slices(block_rows(len(names))):
+            yield partial(deviations, block)
+
+
 @np.errstate(all="ignore")
 def correlate(
     source: Source, left: Sequence[str], right: Sequence[str] | None = None
@@ -21,20 +37,13 @@ def correlate(
     A column with infinite values has NaN throughout.
     """
     names = list(dict.fromkeys([*left, *(right or ())]))
-    size, origins = len(left), np.full(len(names), np.nan)
-    plain = source.are_plain(names)
+    size = len(left)
     # n, Σx, Σx², Σy, Σy² and Σxy. Without gaps, all but the last broadcast from one row or column.
     totals: list[Array] = [*np.zeros((5, 1, 1)), np.zeros((size, len(names)))]
 
-    def blocks() -> Iterator[pl.DataFrame]:
-        for batch in source.batches(names + source.unsuited_text()):
-            batch = batch[names]
-            set_origins(origins, batch, plain)
-            yield from batch.iter_slices(block_rows(len(names)))
-
     @np.errstate(all="ignore")
-    def reduce(block: pl.DataFrame) -> list[Array]:
-        y = ones_and_deviations(block, origins, plain)[1:]
+    def reduce(block: Callable[[], Array]) -> list[Array]:
+        y = block()
         sums = np.einsum("ij->i", y)
         if not np.isnan(sums).any():
             squares, n = np.vecdot(y, y), np.full((1, 1), y.shape[1])
@@ -56,7 +65,7 @@ def correlate(
                 totals[index] = totals[index] + part
 
     if names:
-        threaded(reduce, blocks(), add)
+        threaded(reduce, deviation_blocks(source, names), add)
     n, x, xx, y, yy, r = totals
     shape = r.shape
     for start in range(0, size, 256):  # In place and in strips, since the matrix can be huge.

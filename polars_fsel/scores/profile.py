@@ -40,7 +40,8 @@ def profile(
 
     `kind` is "numeric", "labels" or "categorical". `levels` counts distinct values, for numbers
     only up to 32. `note` points out constants, names and IDs, row counters, infinities and
-    numbers read as text. Rows without a target are left out. One scan.
+    numbers read as text. The target's `missing` counts rows that the other counts leave out.
+    One scan.
 
     >>> df = pl.DataFrame({"row": [1, 2, 3, 4, 5], "g": ["a", "b", "a", None, "a"]})
     >>> df.fsel.profile().select("feature", "kind", "missing", "levels").rows()
@@ -103,7 +104,7 @@ def _table(source: Source) -> pl.DataFrame:
             "target" if name == source.target else "feature",
             type(source.dtypes[name]).__name__,
             column.kind(),
-            source.rows - column.n,
+            source.skipped if name == source.target else source.rows - column.n,
             len(column.distinct) if len(column.distinct) <= column.most else None,
             column.n,
             misread.get(name) or column.note(source.rows, name == source.target),

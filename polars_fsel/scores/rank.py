@@ -1,6 +1,8 @@
 """One table for columns of every kind, each with the test that suits it."""
 
 from functools import partial
+from itertools import compress
+from operator import not_
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -17,11 +19,13 @@ from polars_fsel.scores.r2 import put_correlation
 from polars_fsel.scores.ranks import ranked
 from polars_fsel.scores.sample import check_task, target_is_classes
 from polars_fsel.scores.sheet import Sheet
+from polars_fsel.scores.skew import skewed_log_p, skewness, smallest_class_skewness
 from polars_fsel.scores.table import Score, score_table
 from polars_fsel.source import Source
 
 Task: TypeAlias = Literal["auto", "regression", "classification"]
 _SMALL_CLASS = 5
+_SKEWED = 0.25  # A statistic more skewed than this would about double the false discoveries.
 
 
 def rank(
@@ -39,9 +43,9 @@ def rank(
     variation explained, corrected for degrees of freedom, and `q_value` is Benjamini and
     Hochberg's. A target of labels is taken as classes, unless `task` says otherwise.
 
-    A score uses the rows that have its feature and the target. One scan, after a look at a
-    numeric target; chi-square tests cost what `chi2` does, and tests of ranks read a few whole
-    columns at a time.
+    A score uses the rows that have its feature and the target. One scan, and up to two of a
+    numeric target alone. A lopsided target adds one, to allow for skewed features; chi-square
+    tests cost what `chi2` does; and tests of ranks read a few whole columns at a time.
 
     >>> df = pl.DataFrame({"x": [1, 3, 2, 5, 4] * 2, "g": list("aaaaabbbbb"), "y": range(10)})
     >>> df.fsel.rank("y").select("feature", "test").rows()
@@ -59,35 +63,13 @@ def rank_score(task: Task = "auto") -> Score:
 
 def _fill(source: Source, task: Task) -> Sheet:
     classes = target_is_classes(source, task)
-    categories = [name for name in source.features if names_classes(source.dtypes[name])]
-    numbers = [name for name in source.features if not names_classes(source.dtypes[name])]
+    categories, numbers = _by_kind(source, source.features)
     sheet = Sheet(source)
 
-    def jobs_for(rows: Source, names: list[str]) -> list[tuple[list[str], Job]]:
-        return anova_jobs(rows, names, []) if classes else anova_jobs(rows, [], names)
-
-    anovas = jobs_for(source, numbers if classes else categories)
-    linear = [] if classes or not numbers else [Job(numbers, paired=source.target)]
-    if anovas or linear:
-        scan_moments(source, [*linear, *(job for _, job in anovas)])
-    for job in linear:
-        put_correlation(sheet, numbers, job.moments)
-        sheet.put(numbers, test="correlation")
-
-    # F is not robust to a tiny class: one outlier in it would look like a finding.
-    fragile = []
-    for names, job in anovas:
-        sheet.put(names, test="anova")
-        put_anova(sheet, names, job)
-        small = ((job.moments.n > 0) & (job.moments.n < _SMALL_CLASS)).any(axis=1)
-        small &= ~np.isnan(sheet["key"][sheet.rows(names), 0])
-        fragile += [names[row] for row in np.flatnonzero(small)]
+    by_moments = numbers if classes else source.features
+    fragile = _test(sheet, source, by_moments, classes, on_ranks=False)
     for run, ranks in ranked(source, fragile) if fragile else ():
-        jobs = jobs_for(ranks, run)
-        scan_moments(ranks, [job for _, job in jobs])
-        for names, job in jobs:
-            put_anova(sheet, names, job)
-            sheet.put(names, test="anova_ranks")
+        _test(sheet, ranks, run, classes, on_ranks=True)
 
     if classes and categories:
         for names, tables in joint_counts(sheet, categories, 10, classes=True):
@@ -96,6 +78,60 @@ def _fill(source: Source, task: Task) -> Sheet:
     sheet.note_misread()
     sheet.put(sheet.features, q_value=q_values(sheet["p_value"][:, 0]))
     return sheet
+
+
+def _by_kind(source: Source, names: list[str]) -> tuple[list[str], list[str]]:
+    """The features that are classes, and those that are numbers."""
+    flags = [names_classes(source.dtypes[name]) for name in names]
+    return list(compress(names, flags)), list(compress(names, map(not_, flags)))
+
+
+def _test(
+    sheet: Sheet, source: Source, names: list[str], classes: bool, *, on_ranks: bool
+) -> list[str]:
+    """Correlation and F tests. Returns the features that should be tested on ranks instead."""
+    assert source.target is not None
+    groups, numbers = _by_kind(sheet.source, names)
+    jobs = anova_jobs(source, numbers if classes else [], groups)
+    if numbers and not classes:
+        jobs.append((numbers, Job(numbers, paired=source.target)))
+    if jobs:
+        scan_moments(source, [job for _, job in jobs])
+    effects, target_skew, fragile = sheet["effect"].copy(), None, []
+    for run, job in jobs:
+        if job.classes is None:
+            put_correlation(sheet, run, job.moments)
+        else:
+            put_anova(sheet, run, job)
+        test = "correlation" if job.classes is None else "anova_ranks" if on_ranks else "anova"
+        sheet.put(run, test=test)
+        log_p, sizes = sheet["key"][sheet.rows(run), 0], job.moments.n
+
+        # Only a finding can be a false one, so only findings cost a look at their skewness.
+        found, skew = log_p < np.log(0.05), np.zeros(len(run))
+        if found.any():
+            if not classes and target_skew is None:
+                target_skew = np.abs(skewness(source, [source.target]))
+            skew += smallest_class_skewness(sizes) if target_skew is None else target_skew
+            if job.classes is not None and not classes:
+                skew *= smallest_class_skewness(sizes)
+            else:
+                rows = np.flatnonzero(found & (skew >= 1))
+                own = np.zeros(len(run))
+                own[rows] = np.abs(skewness(source, [run[row] for row in rows]))
+                skew *= own
+            skew = np.where(found, skew / np.sqrt(np.maximum(sizes.sum(axis=1), 1)), 0)
+        if job.classes is not None and not on_ranks:
+            # One outlier in a tiny class, or a long tail in a small one, looks like a finding.
+            weak = ((sizes > 0) & (sizes < _SMALL_CLASS)).any(axis=1)
+            weak |= (skew > _SKEWED) & ((sizes > 0).sum(axis=1) > 2)
+            fragile += [run[row] for row in np.flatnonzero(weak & ~np.isnan(log_p))]
+        if (skew > _SKEWED).any():
+            log_p = np.where(skew > _SKEWED, skewed_log_p(log_p, skew), log_p)
+            sheet.put(run, key=log_p, p_value=np.exp(log_p))
+    if on_ranks:  # Effects stay on the scale of the values, where they can be compared.
+        sheet["effect"][:] = effects
+    return fragile
 
 
 def q_values(p: Array) -> Array:

@@ -11,7 +11,7 @@ from scipy import stats
 from sklearn.feature_selection import f_classif, f_regression
 
 from polars_fsel.testing import classification_frames, regression_frames
-from tests.support import classes, noise, textbook
+from tests.support import classes, dataset, noise, textbook
 
 FRAMES = regression_frames(min_rows=100) | classification_frames(min_rows=100)
 
@@ -57,8 +57,8 @@ def naive_scores(df, method):
 def test_mrmr_equals_a_naive_search(method, df):
     score, chosen, left = naive_scores(df, method), [], df.columns[:-1]
     for feature, value in df.fsel.mrmr("y", k=4, method=method).path["feature", "score"].rows():
-        assert value == approx(max(score(x, chosen) for x in left), abs=1e-9)
-        assert value == approx(score(feature, chosen), abs=1e-9)
+        assert value == approx(max(score(x, chosen) for x in left), 1e-9, 1e-9)
+        assert value == approx(score(feature, chosen), 1e-9, 1e-9)
         chosen.append(feature)
         left.remove(feature)
     assert len(chosen) == min(4, df.width - 1)
@@ -89,7 +89,7 @@ def test_mrmr_skips_near_copies(form, method):
 
 def test_mrmr_on_many_columns_needs_no_full_matrix():
     df = noise(200, 3000).with_columns(y=pl.col("x5") + pl.col("x2500") + 0.1 * pl.col("x7"))
-    result = df.fsel.mrmr("y", k=40)
+    result = df.fsel.mrmr("y", k=40, method="correlation")
     assert {"x5", "x2500"} <= set(result.features)
     *before, last = result.features
     assert result.path["score"][-1] == approx(
@@ -112,7 +112,28 @@ def test_cfs_equals_enumeration(df):
         within = sum(r[pair] for pair in itertools.combinations(subset, 2))
         return sum(r[x, "y"] for x in subset) / np.sqrt(len(subset) + 2 * within)
 
-    subsets = [s for k in range(1, df.width) for s in itertools.combinations(df.columns[:-1], k)]
     result = df.fsel.cfs("y")
+    names = [name for name in df.columns[:-1] if name not in result.excluded["feature"]]
+    assert all(name.startswith("noise") for name in result.excluded["feature"])
+    subsets = [s for k in range(1, df.width) for s in itertools.combinations(names, k)]
     assert set(result.features) == set(max(subsets, key=merit))
     assert result.path["merit"][-1] == approx(max(map(merit, subsets)))
+
+
+def test_defaults_do_not_choose_noise_on_real_tables():
+    assert "case" not in dataset("modeldata", "cells").fsel.mrmr("class", k=10).features
+    hitters = dataset("ISLR", "Hitters")
+    assert (
+        "Errors"
+        not in hitters.fsel.mrmr("Salary", k=5).features + hitters.fsel.cfs("Salary").features
+    )
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_nearly_empty_column_displaces_nothing(seed):
+    df = noise(200, "zaby", seed).with_columns(y=pl.col("y") + 2 * pl.col("a") + pl.col("b"))
+    df = df.with_columns(z=pl.when(pl.int_range(200) < 3).then("a"), empty=pl.lit(None, float))
+    assert "a" in df.fsel.cfs("y").features
+    for kept in (df.fsel.drop_correlated(target="y"), df.fsel.drop_correlated(threshold=0.95)):
+        assert kept.columns == ["a", "b", "y", "empty"]
+    assert df.fsel.drop_collinear().columns == df.columns

@@ -293,3 +293,16 @@ def test_expression_terms_predict_from_source_columns():
     result = df.fsel.stepwise("y", ["z", "x", (pl.col("x") ** 2).alias("square")], max_features=1)
     assert (result.features, result.columns) == (["square"], ["x"])
     assert predictions(result.model, pl.DataFrame({"x": [3.0]})) == approx([9], abs=0.2)
+
+
+def test_a_column_that_weights_are_computed_from_stays_a_feature():
+    df = mixed().drop("w").with_columns(pl.col("a") + 9)
+    assert "a" in df.fsel.stepwise("y", weights=1 / pl.col("a")).features
+
+
+def test_an_expression_of_other_rows_is_not_carried_to_new_ones():
+    df, centred = mixed(), pl.col("a") - pl.col("a").mean()
+    with pytest.raises(fsel.DataError, match="depends on other rows"):
+        df.fsel.fit("y", centred).predict()
+    with pytest.raises(fsel.DataError, match="depends on other rows"):
+        fsel.cross_products([df[:40], df[40:]], "y", centred)

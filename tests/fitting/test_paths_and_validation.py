@@ -156,3 +156,41 @@ def test_groups_stay_in_one_fold(form):
     )
     found = form(df).fsel.validate(lambda rows: rows.fsel.stepwise("y"), folds=2, groups="site")
     assert found.folds["n"].to_list() == [60, 60]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_lasso_does_not_depend_on_the_reference_level(seed):
+    df = mixed(100, seed).with_columns(y=pl.col("y") + (pl.col("g") == "p"))
+    paths = [d.fsel.lasso("y").path for d in (df, df.with_columns(pl.col("g").replace("p", "z")))]
+    assert paths[0]["features"].to_list() == paths[1]["features"].to_list()
+    assert paths[0]["alpha"][1:].to_list() == approx(paths[1]["alpha"][1:].to_list())
+
+
+def test_validate_keeps_a_searchs_groups():
+    df = mixed(200).with_columns(
+        site=(pl.int_range(200) % 20).cast(str), fold=pl.int_range(200) // 50
+    )
+    df = df.with_columns(y=pl.col("y") + pl.col("site").cast(int))
+    result = df.fsel.stepwise("y", groups="site")
+    assert df.fsel.validate(result).mse == approx(df.fsel.validate(result, groups="site").mse)
+    assert "site" not in df.fsel.validate(result, folds="fold").frequency["feature"]
+
+
+@pytest.mark.parametrize(
+    "change", [pl.col("a") * 100, pl.col("y") + 1, pl.col("y").alias("new") + pl.col("c")]
+)
+def test_validate_refuses_a_function_that_changes_values(change):
+    with pytest.raises(fsel.ArgumentError, match="changes or adds"):
+        mixed().fsel.validate(lambda rows: rows.with_columns(change).fsel.stepwise("y"))
+
+
+def test_validate_refuses_a_result_of_other_data():
+    df = mixed()
+    products = df.fsel.cross_products("y", folds=5)
+    for data, result in [
+        (products, df.fsel.stepwise("a")),
+        (products, df.fsel.stepwise("y", weights="w")),
+        (df, fsel.stepwise(products)),
+    ]:
+        with pytest.raises(fsel.ArgumentError, match="cross-products"):
+            fsel.validate(data, result)

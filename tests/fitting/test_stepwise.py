@@ -221,3 +221,9 @@ def test_the_summary_says_what_happened():
     assert "ignore the search" in repr(result.model)
     assert "ignore the search" not in repr(df.fsel.fit("y"))
     assert "<b>" not in result._repr_html_() + result.model._repr_html_()
+
+
+@pytest.mark.parametrize("options", [{"direction": "backward"}, {}])
+def test_wide_terms_do_not_use_up_the_rows_by_default(options):
+    result = dataset("ggplot2", "msleep").fsel.stepwise("sleep_cycle", **options)
+    assert result.model.n_params <= result.n / 2 + 1

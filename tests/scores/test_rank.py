@@ -41,8 +41,22 @@ def skewed_levels(rng, n):
         ([0, 1] * 100 + [2, 3], lambda rng, n: rng.lognormal(size=n)),
         ([0, 1] * 100 + [2, 3], lambda rng, n: rng.integers(0, 4, n).astype(str)),
         ([0] * 1980 + [1] * 20, skewed_levels),
+        ([0] * 1980 + [1] * 20, lambda rng, n: rng.binomial(1, 0.01, n)),
+        (np.random.default_rng(0).lognormal(0, 1.5, 2000), lambda rng, n: rng.binomial(1, 0.01, n)),
+        (
+            np.random.default_rng(0).lognormal(0, 1.5, 500),
+            lambda rng, n: rng.integers(0, 30, n).astype(str),
+        ),
     ],
-    ids=["plain", "one-row classes", "one-row classes, sparse", "100 skewed levels"],
+    ids=[
+        "plain",
+        "one-row classes",
+        "one-row classes, sparse",
+        "100 skewed levels",
+        "rare events",
+        "rare events, long tail",
+        "levels, long tail",
+    ],
 )
 def test_shuffled_labels_are_found_out_at_the_stated_rate(labels, feature):
     rng, runs = np.random.default_rng(0), 300
@@ -59,3 +73,11 @@ def test_attrition_reads_as_an_analyst_expects():
     table = dataset("modeldata", "attrition").fsel.rank("Attrition")
     assert table["feature"][:2].to_list() == ["OverTime", "JobRole"]
     assert by_feature(table, "q_value")["HourlyRate"] > 0.5
+
+
+def test_one_rare_level_leaves_the_effect_on_its_scale():
+    df = mixed(2000).with_columns(pl.col("y").exp())
+    typo = df.with_columns(g=df["g"].clone().scatter(0, "typo"))
+    assert typo.fsel.rank("y", "g")["effect"][0] == approx(
+        df.fsel.rank("y", "g")["effect"][0], abs=1e-3
+    )

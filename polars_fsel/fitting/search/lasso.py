@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from polars_fsel.fitting.search.factor import Factor, Problem, solve_upper
-from polars_fsel.fitting.search.rules import Path, Rules
-from polars_fsel.numerics import TIE, first_best
+from polars_fsel.fitting.search.rules import OUT_OF_ROWS, Path, Rules
+from polars_fsel.numerics import TIE, Array, first_best
 from polars_fsel.progress import progress
 
 
@@ -18,12 +18,13 @@ def lasso_path(problem: Problem, rules: Rules, judge: object = None) -> Path:
     """
     refit, path = Factor(problem, rules.include), Path(stop_reason="the path is complete")
     path.append(refit, alpha=None)
-    term_of = np.zeros(len(problem.norms), np.intp)
-    term_of[problem.columns(range(len(problem.terms)))] = np.repeat(
-        np.arange(len(problem.terms)), problem.widths
-    )
+    penalised = _with_references(problem, rules.categoricals)
+    term_of = np.zeros(len(penalised.norms), np.intp)
+    for term, columns in enumerate(penalised.terms):
+        term_of[columns] = term
+    residual = Factor(penalised, rules.include).remainder()
     with progress("Searching", "steps") as advance:
-        for penalty, active in _active_sets(refit.remainder(), problem):
+        for penalty, active in _active_sets(residual, penalised):
             terms = rules.with_parents([*rules.include, *term_of[active].tolist()])
             if len(terms) > rules.most:
                 path.stop_reason = f"reached max_features ({rules.most})"
@@ -31,11 +32,24 @@ def lasso_path(problem: Problem, rules: Rules, judge: object = None) -> Path:
             if set(terms) != set(refit.terms):
                 refit.become(terms)
                 if refit.rank >= rules.df:
-                    path.stop_reason = "no residual degrees of freedom are left"
+                    path.stop_reason = OUT_OF_ROWS
                     break
                 path.append(refit, alpha=penalty)
             advance(1)
     return path
+
+
+def _with_references(problem: Problem, categoricals: list[int]) -> Problem:
+    """A column for every level, so that the path does not depend on which is the reference."""
+    terms, wide = problem.terms[:], [term for term in categoricals if problem.widths[term] > 1]
+    for column, term in enumerate(wide, len(problem.norms) - 1):
+        terms[term] = np.append(terms[term], column)
+
+    def extended(array: Array) -> Array:
+        sums = [array[..., problem.terms[term]].sum(axis=-1, keepdims=True) for term in wide]
+        return np.concatenate([array[..., :-1], *sums, array[..., -1:]], axis=-1)
+
+    return Problem(extended(problem.matrix), extended(problem.noise), terms) if wide else problem
 
 
 def _active_sets(residual: Problem, problem: Problem) -> Iterator[tuple[float, list[int]]]:

@@ -9,6 +9,8 @@ import numpy as np
 from polars_fsel.fitting.search.factor import Factor, Moves, Problem
 from polars_fsel.numerics import Array
 
+OUT_OF_ROWS = "the rows allow no more parameters"
+
 
 @dataclass
 class Rules:
@@ -20,8 +22,10 @@ class Rules:
     least: int
     most: int
     df: int
-    """The residual degrees of freedom of the empty model."""
-    start: list[int] = field(default_factory=list)
+    """A model's rank must stay below this: at most, the empty model's degrees of freedom."""
+    start: list[int]
+    categoricals: list[int]
+    """The terms that leave out a reference level, whose column is minus the sum of the others."""
 
     @cached_property
     def interactions(self) -> list[int]:

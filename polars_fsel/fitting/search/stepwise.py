@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_fsel.fitting.search.factor import Factor, Moves, Problem
-from polars_fsel.fitting.search.rules import Judge, Path, Rules, weigh
+from polars_fsel.fitting.search.rules import OUT_OF_ROWS, Judge, Path, Rules, weigh
 from polars_fsel.numerics import Array, f_log_p, first_best, margin
 from polars_fsel.progress import progress
 
@@ -71,7 +71,8 @@ def stepwise_path(
             choices = [(free, -moves.rss), (good & possible, keys)]
             if size < rules.least or (full_path and direction != "backward"):
                 choices.append((adding & possible, keys))
-            if size > rules.most or (full_path and direction == "backward"):
+            too_big = size > rules.most or factor.rank >= rules.df
+            if too_big or (full_path and direction == "backward"):
                 choices.append((~adding, keys))
             best = _choose(choices, scale, moves, terms, factor.terms, seen)
             settled = best is None or not (good[best] or free[best])
@@ -159,7 +160,7 @@ def _no_move(
     if len(factor.terms) == rules.most < len(rules.parents) and not adding.any():
         return _size_limit(rules)
     if adding.any() and not possible.any() and factor.rank + 1 >= rules.df:
-        return "no residual degrees of freedom are left"
+        return OUT_OF_ROWS
     if isinstance(judge, Thresholds):
         return "no term passes the p-value thresholds"
     return "no move improves the criterion"

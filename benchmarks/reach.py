@@ -1,0 +1,25 @@
+"""How many columns `best_subset` proves, for every size, within its default minute."""
+
+import time
+import warnings
+
+from harness import cells, regression
+
+import polars_fsel
+
+TABLES = {
+    "modeldata's cells": [cells()],
+    "independent noise": (regression(1000, p, signals=0) for p in range(55, 100, 5)),
+    "AR(0.8), all weakly relevant": (regression(1000, p, p, 0.8, 10) for p in range(45, 100, 5)),
+}
+
+warnings.simplefilter("ignore", polars_fsel.FselWarning)
+for name, frames in TABLES.items():
+    for df in frames:
+        start = time.perf_counter()
+        result = df.fsel.best_subset("y")
+        print(
+            f"{name}, {df.width - 1} columns: {time.perf_counter() - start:.1f} s, {result.stop_reason}"
+        )
+        if not result.exact:
+            break

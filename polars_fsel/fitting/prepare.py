@@ -1,0 +1,129 @@
+"""From a model call's arguments to its `Study`: scan the frame, or take the cross-products."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from polars_fsel.columns import Frame, col
+from polars_fsel.errors import ArgumentError, ColumnTypeError, DataError
+from polars_fsel.fitting.design import require_rows
+from polars_fsel.fitting.folds import held_out
+from polars_fsel.fitting.options import ModelOptions, find_terms, specify
+from polars_fsel.fitting.products import CrossProducts
+from polars_fsel.fitting.rows import Rows
+from polars_fsel.fitting.scan import scan_parts, scan_rows
+from polars_fsel.fitting.study import Study
+from polars_fsel.fitting.terms import Spec, Variable, term_names, with_parents
+from polars_fsel.resolve import as_list, not_found, pick, schema_of
+from polars_fsel.source import Source
+
+Data = Frame | CrossProducts
+
+
+def shift_arguments(data: Data, target: object, features: object) -> tuple[object, object]:
+    """Cross-products know their target, so with them the second argument is the features."""
+    if not isinstance(data, CrossProducts):
+        return target, features
+    if target is None or (isinstance(target, str) and target == data.target):
+        return data.target, features
+    if features is not None:
+        raise ArgumentError(f"these cross-products have the target {data.target!r}")
+    return data.target, target
+
+
+def prepare(
+    data: Data,
+    target: object,
+    features: object,
+    options: ModelOptions,
+    *,
+    also: Sequence[object] = (),
+    folded: bool = False,
+    square: bool = True,
+) -> Study:
+    """`also` has terms beyond the features; `square=False` is for calls that need not all pairs."""
+    if isinstance(data, CrossProducts):
+        return _of_products(data, features, options, also)
+    source, spec = specify(data, target, features, options, also)  # type: ignore[arg-type]
+    schema = source.dtypes | schema_of(data)
+    find_terms(also, schema, source.computed)  # Fail before any row is read.
+    given, held, validation = options.get("validation"), None, None
+    if isinstance(given, pl.DataFrame | pl.LazyFrame):
+        held = _same_columns(given, source, spec)
+    elif given is not None:
+        source, held = _split(source, spec, options)
+    products, rows = scan_parts([(source, spec)], options, folded, square=square)
+    if held is not None:
+        products, validation = _with_validation(products, held, options)
+    return Study(products, spec.terms, schema, options.get("sigma2"), rows, validation)
+
+
+def _of_products(
+    products: CrossProducts, features: object, options: ModelOptions, also: Sequence[object]
+) -> Study:
+    spec = products.spec
+    for name in options.keys() - {"intercept", "sigma2"}:
+        advice = "" if name == "validation" else ", or to be given to `cross_products`"
+        raise ArgumentError(f"`{name}` decides what is read, so it needs a frame{advice}")
+    schema: dict[str, pl.DataType] = {
+        name: pl.String() if variable.text else pl.Float64()
+        for variable in spec.variables.values()
+        for name in (*variable.columns, variable.name)
+    }
+    terms, known = spec.terms, {frozenset(term): term for term in spec.terms}
+    found = find_terms([*as_list(features), *also], schema, spec.expressions())
+    for term, named in found:
+        if named and frozenset(term) not in known:
+            if why := spec.set_aside.get(":".join(term)):
+                raise ArgumentError(f"{term[0]!r} is not in these cross-products: {why}")
+            raise not_found(":".join(term), term_names(spec.terms))
+    if features is not None:
+        terms = with_parents(known[key] for t, _ in found if (key := frozenset(t)) in known)
+    named_now = {name for term, named in found if named for name in term}
+    variables = {n: replace(v, named=v.named or n in named_now) for n, v in spec.variables.items()}
+    spec = replace(spec, variables=variables, intercept=options.get("intercept", spec.intercept))
+    return Study(replace(products, spec=spec), terms, schema, options.get("sigma2"))
+
+
+def _same_columns(held: Frame, source: Source, spec: Spec) -> Source:
+    """A frame of held-out rows, with the columns that the training rows have."""
+    names = spec.scanned() + ([] if spec.weights is None else [spec.weights])
+    columns = {name: source.computed.get(name, name) for name in names}
+    dtypes = [column.dtype for column in pick(list(columns.values()), schema_of(held))]
+    frame = held.select((col(c) if isinstance(c, str) else c).alias(n) for n, c in columns.items())
+    own = Source(frame, dict(zip(columns, dtypes, strict=True)), spec.target, source.features)
+    for name in spec.scanned():
+        theirs, ours = Variable.of(own, name), spec.variables[name]
+        if (theirs.text, theirs.unit) != (ours.text, ours.unit):
+            raise ColumnTypeError(
+                f"{name!r} is {own.dtypes[name]} in the validation frame, "
+                f"and {source.dtypes[name]} in the training frame"
+            )
+    return own
+
+
+def _split(source: Source, spec: Spec, options: ModelOptions) -> tuple[Source, Source]:
+    """The training rows and the held-out rows, by a Boolean column or a share."""
+    if "validation" in source.roles:
+        held = col(source.roles["validation"][0]).fill_null(False)
+    else:
+        position = Rows(source, replace(spec, missing="indicator")).position()
+        share = float(options["validation"])  # type: ignore[arg-type]
+        held = held_out(position.clip(0), share, options.get("seed", 0))
+    frame = source.frame.lazy()
+    return source.over(frame.filter(~held)), source.over(frame.filter(held))
+
+
+def _with_validation(
+    products: CrossProducts, held: Source, options: ModelOptions
+) -> tuple[CrossProducts, CrossProducts]:
+    """Scan the held-out rows for the training rows' terms, and give both the same columns."""
+    require_rows(products)
+    products = products.without(products.set_aside())
+    named = {name: replace(v, named=True) for name, v in products.spec.variables.items()}
+    rows = Rows(held, replace(products.spec, variables=named))
+    validation = scan_rows(rows, options.get("engine", "auto"))
+    if not validation.n:
+        raise DataError(f"`validation` holds no usable row with {products.target!r}")
+    return products.aligned(validation)
