@@ -1,6 +1,7 @@
 """Timing, memory, data, and calling R."""
 
 import json
+import os
 import shutil
 import subprocess
 import tempfile
@@ -118,4 +119,5 @@ def write_parquet_files(folder, files, rows, columns):
             df.with_columns(y=pl.sum_horizontal("y", pl.nth(range(0, 50, 5)))).write_parquet(
                 path, compression="uncompressed"
             )
+    os.sync()  # Otherwise the disk would still be busy during the first timing.
     return paths

@@ -9,7 +9,7 @@ import polars_fsel
 
 TABLES = {
     "modeldata's cells": [cells()],
-    "independent noise": (regression(1000, p, signals=0) for p in range(55, 100, 5)),
+    "independent noise": (regression(1000, p, signals=0) for p in range(60, 100, 10)),
     "AR(0.8), all weakly relevant": (regression(1000, p, p, 0.8, 10) for p in range(45, 100, 5)),
 }
 
@@ -18,8 +18,7 @@ for name, frames in TABLES.items():
     for df in frames:
         start = time.perf_counter()
         result = df.fsel.best_subset("y")
-        print(
-            f"{name}, {df.width - 1} columns: {time.perf_counter() - start:.1f} s, {result.stop_reason}"
-        )
+        seconds = time.perf_counter() - start
+        print(f"{name}, {df.width - 1} columns: {seconds:.1f} s, {result.stop_reason}")
         if not result.exact:
             break

@@ -62,9 +62,11 @@ def test_best_subset_equals_enumeration(seed, features, n_best, weights, include
     assert quick.features == result.features
 
 
+@pytest.mark.parametrize("correlated", [True, False])
 @pytest.mark.parametrize("seed", range(3))
-def test_correlated_columns_and_a_least_size(seed):
-    x = np.random.default_rng(seed).normal(size=(40, 12)).cumsum(axis=1)
+def test_plain_columns_and_a_least_size(seed, correlated):
+    x = np.random.default_rng(seed).normal(size=(150, 12))
+    x = x.cumsum(axis=1) if correlated else x
     df = pl.DataFrame(x).rename({"column_5": "y"})
     result = df.fsel.best_subset("y", n_best=4, min_features=2)
     check(result, enumerate_best(df, df.drop("y").columns, 4, least=2))

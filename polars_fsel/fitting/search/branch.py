@@ -28,13 +28,19 @@ class Walk:
         term_of: Array,
         takes: Array,
         rss: float,
+        eigenvalue: float,
         fixed: tuple[int, int],
         sizes: tuple[int, int],
     ) -> None:
-        """`takes[t, u]`: dropping term t drops u. `fixed`: columns and terms. `sizes`: in terms."""
+        """`takes[t, u]` says that dropping term t drops u.
+
+        `eigenvalue` is the least of the free columns' correlations; `fixed` counts columns and
+        terms; and `sizes` are the limits on terms.
+        """
         m, terms = len(slopes), len(takes)
         self._takes, self._sizes = takes, sizes
         self._simple = m == terms == np.count_nonzero(takes)
+        self._eigenvalue = eigenvalue * self._simple
         self._allocate(m, terms + 1)
         costs = np.where(takes[term_of][:, term_of], slopes**2 / inverse.diagonal(), 0).max(axis=1)
         order = np.lexsort((term_of, -costs))
@@ -60,6 +66,7 @@ class Walk:
             self._rss,
             self._takes,
             self._simple,
+            self._eigenvalue,
             limits,
             *self._sizes,
             self.level,
@@ -91,6 +98,7 @@ def _walk(
     rss: Array,
     takes: Array,
     simple: bool,
+    eigenvalue: float,
     limits: Array,
     least: int,
     most: int,
@@ -183,9 +191,13 @@ def _walk(
                 order[b] = order[b - 1]
                 b -= 1
             sorted_cost[b], sorted_term[b], order[b] = c, t, a
-        # Keeping only j of the free columns drops one at least as dear as the j-th.
-        kept = min(free - 1, top - fixed)
-        while kept >= 0 and not r + sorted_cost[kept] <= limits[fixed + kept]:
+        # Keeping only j of the free columns drops one at least as dear as the j-th, and costs at
+        # least the eigenvalue times the sum of the costs from there on.
+        kept, together = free - 1, 0.0
+        while kept >= 0:
+            together += eigenvalue * sorted_cost[kept]
+            if fixed + kept <= top and r + max(sorted_cost[kept], together) <= limits[fixed + kept]:
+                break
             kept -= 1
         work += 10 * free
         if kept >= 0 and terms > least:

@@ -259,8 +259,18 @@ class Subtree(NamedTuple):
         local = np.searchsorted(free, term_of)
         fixed = len(region.fixed)
         sizes = rules.least, rules.most
+        least = (
+            np.linalg.svd(whole.triangle() / whole.problem.norms[:-1], compute_uv=False)[-1] ** 2
+        )
         walk = Walk(
-            root @ root.T, whole.coefficients(), local, takes, whole.rss, (rank, fixed), sizes
+            root @ root.T,
+            whole.coefficients(),
+            local,
+            takes,
+            whole.rss,
+            float(least),
+            (rank, fixed),
+            sizes,
         )
         # A rank that no model can have would never get a bound, and would keep every branch open.
         ways = np.zeros((len(free) + 1, len(local) + 1), bool)
