@@ -11,6 +11,7 @@ from polars_fsel.errors import ArgumentError, DataError, LimitError
 from polars_fsel.levels import MAX_GROUPS, too_many_groups
 from polars_fsel.misreads import NumberWatch, refuse_totals
 from polars_fsel.progress import progress
+from polars_fsel.streaming import stream
 
 BATCH_ROWS = 100_000  # What Polars' own batches aim at, so they pass through uncopied.
 BATCH_CELLS = 10_000_000
@@ -119,7 +120,7 @@ class Source:
         else:
             if len(names) < len(self.dtypes):
                 frame = frame.select(cs.by_name(names))
-            total, batches = None, frame.collect_batches(chunk_size=size, engine="streaming")
+            total, batches = None, stream(frame, size)
         self.rows, self.skipped, only = 0, 0, None
         with progress("Scanning", "rows", total) as advance:
             for index, batch in enumerate(batches):
