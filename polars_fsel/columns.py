@@ -1,6 +1,7 @@
 """Which kind a column is, and what is missing from it: decided here, once."""
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from typing import Literal, TypeAlias, TypeVar
 
 import numpy as np
@@ -70,6 +71,12 @@ def require_kind(name: str, dtype: pl.DataType, kinds: Sequence[Kind], role: str
 def col(name: str) -> pl.Expr:
     """The column of exactly this name; `pl.col` would read `^a$` and `*` as patterns."""
     return cs.by_name(name).as_expr() if name == "*" or name[:1] == "^" else pl.col(name)
+
+
+def roots_of(columns: Iterable[IntoColumn]) -> list[str]:
+    """The columns of a frame that these names and expressions read, each once."""
+    roots = ([c] if isinstance(c, str) else c.meta.root_names() for c in columns)
+    return list(dict.fromkeys(chain.from_iterable(roots)))
 
 
 def series(batch: pl.DataFrame, name: str) -> pl.Series:

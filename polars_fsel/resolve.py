@@ -15,6 +15,7 @@ from polars_fsel.columns import (
     Kind,
     Typed,
     require_kind,
+    roots_of,
     unused_name,
     with_dtypes,
 )
@@ -38,6 +39,10 @@ class Pick(NamedTuple):
     expression: pl.Expr | None  # None for a column of the frame
     dtype: pl.DataType
     named: bool  # False if a selector matched it
+
+    @property
+    def given(self) -> IntoColumn:
+        return self.name if self.expression is None else self.expression
 
 
 def schema_of(frame: Frame) -> dict[str, pl.DataType]:
@@ -120,10 +125,6 @@ def display_name(column: Pick, computed: Mapping[str, pl.Expr]) -> str | None:
     return next(same, None)
 
 
-def _roots(column: Pick) -> list[str]:
-    return [column.name] if column.expression is None else column.expression.meta.root_names()
-
-
 def resolve(
     frame: Frame,
     target: IntoColumn | None,
@@ -157,10 +158,10 @@ def resolve(
     # A feature that weights or a hold-out rule are computed from is still a feature.
     rules = [c for role in ("weights", "validation") for c in role_picks.get(role, [])]
     keys = [c for c in others if c.expression is None or not any(c is rule for rule in rules)]
-    reserved = {root for column in keys for root in _roots(column)}
+    reserved = set(roots_of(column.given for column in keys))
 
     picks = pick(features, schema) + pick(also, schema)
-    picks = [c for c in picks if c.named or reserved.isdisjoint(_roots(c))]
+    picks = [c for c in picks if c.named or reserved.isdisjoint(roots_of([c.given]))]
     for column in picks:
         if column.named:
             require_kind(column.name, column.dtype, kinds, "feature")

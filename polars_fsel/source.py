@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import polars as pl
 import polars.selectors as cs
 
-from polars_fsel.columns import Frame, are_plain, col, kind_of, present, series
+from polars_fsel.columns import Frame, are_plain, col, kind_of, present, roots_of, series
 from polars_fsel.errors import ArgumentError, DataError, LimitError
 from polars_fsel.levels import MAX_GROUPS, too_many_groups
 from polars_fsel.misreads import NumberWatch, refuse_totals
@@ -72,9 +72,9 @@ class Source:
     def are_plain(self, names: Sequence[str]) -> bool:
         return are_plain(map(self.dtypes.__getitem__, names))
 
-    def roots(self, name: str) -> list[str]:
-        """The columns of the user's frame that make this one."""
-        return self.computed[name].meta.root_names() if name in self.computed else [name]
+    def roots(self, *names: str) -> list[str]:
+        """The columns of the user's frame that make these."""
+        return roots_of(self.computed.get(name, name) for name in names)
 
     def require_target_apart(self) -> None:
         if self.target in self.named:
@@ -113,16 +113,13 @@ class Source:
         frame, names = self.frame, self._with_target(names)
         text = [n for n in names if type(self.dtypes[n]) is pl.String and n not in self._watches]
         self._watches.update({name: NumberWatch() for name in text})
-        batches: Iterator[pl.DataFrame]
         if isinstance(frame, pl.DataFrame):
             total, frame = frame.height, frame if frame.columns == names else frame[names]
-            batches = frame.iter_slices(size) if total > size else iter([frame])
         else:
-            if len(names) < len(self.dtypes):
-                frame = frame.select(cs.by_name(names))
-            total, batches = None, stream(frame, size)
+            total = None
+            frame = frame.select(cs.by_name(names)) if len(names) < len(self.dtypes) else frame
         self.rows, self.skipped, only = 0, 0, None
-        with progress("Scanning", "rows", total) as advance:
+        with stream(frame, size) as batches, progress("Scanning", "rows", total) as advance:
             for index, batch in enumerate(batches):
                 advance(batch.height)
                 batch = batch if batch.columns == names else batch[names]

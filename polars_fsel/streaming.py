@@ -1,24 +1,30 @@
-"""A lazy frame's batches, in order, with little queued behind them."""
+"""A frame's batches, in order, with little queued behind them."""
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import polars as pl
+
+from polars_fsel.columns import Frame
 
 _SETTING = "POLARS_IDEAL_MORSEL_SIZE"
 _lock = threading.RLock()  # The collector may close a dropped scan while this thread holds it.
 _wanted: list[int] = []
 
 
-def stream(frame: pl.LazyFrame, size: int) -> Iterator[pl.DataFrame]:
-    """Batches of `size` rows.
-
-    When we are the slower side, every queue between the stages of a plan fills: a dozen chunks
-    for each thread. At Polars' 100,000 rows a chunk, that is a gigabyte at 50 columns.
-    """
-    with _chunks_of(max(size // 10, 2048)):
-        yield from frame.collect_batches(chunk_size=size, engine="streaming")
+@contextmanager
+def stream(frame: Frame, size: int) -> Iterator[Iterator[pl.DataFrame]]:
+    """Batches of `size` rows. Leaving the context stops the query, and frees what it has queued."""
+    if isinstance(frame, pl.DataFrame):
+        yield frame.iter_slices(size) if frame.height > size else iter([frame])
+        return
+    # When we are the slower side, every queue between the stages of a plan fills: a dozen chunks
+    # for each thread. At Polars' 100,000 rows a chunk, that is a gigabyte at 50 columns.
+    with _chunks_of(max(size // 10, 1024)):
+        query = (batch for batch in frame.collect_batches(chunk_size=size, engine="streaming"))
+        with closing(query):
+            yield query
 
 
 @contextmanager

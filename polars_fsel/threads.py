@@ -2,9 +2,9 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from functools import cache
 from itertools import chain, islice
 from typing import Any, TypeVar
@@ -60,7 +60,8 @@ def threaded(
     """
     items = iter(items)
     first = list(islice(items, 2))
-    with one_blas_thread():
+    # A traceback would keep a scan, and all that it has queued, alive.
+    with one_blas_thread(), closing(items) if isinstance(items, Generator) else nullcontext():
         if len(first) < 2:
             for item in first:
                 consume(function(item))

@@ -14,6 +14,7 @@ from polars.testing import assert_frame_equal
 from threadpoolctl import threadpool_info
 
 import polars_fsel as fsel
+from polars_fsel.streaming import stream
 from tests.support import CountingSource, collected, mixed, noise
 
 NUMBERS = ["a", "b", "c"]
@@ -83,6 +84,41 @@ def blas_threads():
     return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
 
 
+def chunk_setting():
+    return pl.Config.state()["POLARS_IDEAL_MORSEL_SIZE"]
+
+
+def test_polars_queues_little_behind_a_filter():
+    rows, read = noise(100_000, "ab"), [0]
+
+    def endless(columns, predicate, n_rows, batch_size):
+        while True:
+            read[0] += rows[:batch_size].height
+            yield rows[:batch_size]
+
+    frame = register_io_source(endless, schema=rows.schema).with_columns(pl.all() * 2)
+    with stream(frame.filter(pl.col("a") + pl.col("b") > -99), 100_000) as batches:
+        next(batches)
+        threading.Event().wait(0.5)
+        assert read[0] < 400_000 + 200_000 * pl.thread_pool_size()
+
+
+@pytest.mark.parametrize("own", [None, 777])
+def test_polars_chunk_size_is_left_as_it_was(own):
+    lf = noise(300_000, "aby").lazy()
+    with pl.Config(streaming_chunk_size=own):
+        before = chunk_setting()
+        with stream(lf, 50_000) as outer:
+            next(outer)
+            during = chunk_setting()
+            lf.fsel.stepwise("y")
+            assert chunk_setting() == during == str(own or 5000)
+        for method in (call("fit", "y"), call("drop_correlated"), call("mrmr", "y", k=1)):
+            with pytest.raises(fsel.DataError) as held:
+                method(lf.with_columns(pl.col("a") / 0).fsel)
+            assert held.traceback and chunk_setting() == before
+
+
 def test_threads_and_nesting_neither_hang_nor_change_blas():
     before, lf = blas_threads(), noise(250_000, "abcy").lazy()
     expected = lf.fsel.r2("y").collect()
@@ -97,6 +133,7 @@ def test_threads_and_nesting_neither_hang_nor_change_blas():
     with ThreadPoolExecutor(4) as pool:
         for table in pool.map(work, range(6), timeout=120):
             assert_frame_equal(table, expected)
+    assert chunk_setting() is None
     assert blas_threads() == before
 
 
@@ -111,8 +148,9 @@ def test_ctrl_c_stops_a_scan(method):
                 _thread.interrupt_main()
             yield batch[columns or batch.columns]
 
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt) as held:  # As a notebook holds the last traceback.
         method(register_io_source(endless, schema=batch.schema).fsel)
+    assert held.traceback and chunk_setting() is None
     threading.Event().wait(0.5)
     assert len(read) < 500
     assert blas_threads() == before
@@ -124,7 +162,7 @@ class Terminal(io.StringIO):
 
 
 @pytest.mark.parametrize(
-    ("stream", "delay", "enabled", "shown"),
+    ("output", "delay", "enabled", "shown"),
     [
         (Terminal, 0, True, True),
         (Terminal, 60, True, False),
@@ -132,8 +170,8 @@ class Terminal(io.StringIO):
         (io.StringIO, 0, True, False),
     ],
 )
-def test_progress(monkeypatch, stream, delay, enabled, shown):
-    monkeypatch.setattr(sys, "stderr", stream())
+def test_progress(monkeypatch, output, delay, enabled, shown):
+    monkeypatch.setattr(sys, "stderr", output())
     monkeypatch.setattr("polars_fsel.progress.DELAY", delay)
     fsel.set_progress(enabled)
     try:

@@ -10,7 +10,7 @@ from polars_fsel.filters.outcome import refuse_bad_data, require_rows, unscored
 from polars_fsel.numerics import Array
 from polars_fsel.scores.anova import anova_score
 from polars_fsel.scores.binning import ByValue
-from polars_fsel.scores.chi2 import independence_log_p
+from polars_fsel.scores.chi2 import chi2_test
 from polars_fsel.scores.contingency import Contingency
 from polars_fsel.scores.counts import Batch, Coded
 from polars_fsel.scores.pairs import correlate
@@ -111,7 +111,7 @@ class Information:
             c for name, c in zip(source.features, counts, strict=True) if name not in self.set_aside
         ]
         self.with_target = Contingency.of(kept, skip_missing=False)
-        self.p = np.exp(independence_log_p(self.with_target))
+        self.p = np.exp(chi2_test(self.with_target).log_p)
         self.target_size = coded.size(self.target)
 
     def between(

@@ -46,9 +46,6 @@ def selection(
     path: pl.DataFrame,
     excluded: Mapping[str, str | Exclusion],
 ) -> Selection:
-    def roots(names: Sequence[str]) -> list[str]:
-        return list(dict.fromkeys(root for name in names for root in source.roots(name)))
-
     def argument(name: str) -> IntoColumn:
         return source.computed[name].alias(name) if name in source.computed else name
 
@@ -59,10 +56,10 @@ def selection(
         n=source.rows,
         n_candidates=len(source.features),
         features=list(chosen),
-        columns=roots(chosen),
+        columns=source.roots(*chosen),
         path=path,
         excluded=excluded_table({**excluded, **source.unsuited_reasons()}),
-        _candidates=roots(source.features),
-        _spared=roots([] if target is None else [target]),
+        _candidates=source.roots(*source.features),
+        _spared=[] if target is None else source.roots(target),
         _inputs=None if target is None else (argument(target), [*map(argument, chosen)]),
     )

@@ -89,7 +89,7 @@ def compare(
         study.require(criterion)
 
     terms = [study.find(model) for model in listed]
-    fits = [(factor.rss, factor.rank) for factor in map(study.problem.fit, terms)]
+    fits = [(factor.rss, factor.rank) for factor in map(study.fit, terms)]
     rss, rank = map(np.array, zip(*fits, strict=True))
     table = pl.DataFrame(study.table(terms, rss, rank, shown), nan_to_null=True)
     if "cp" not in table.columns:

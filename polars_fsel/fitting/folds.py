@@ -1,12 +1,12 @@
 """Which fold a row is in. The hash is our own, so it never changes with Polars'."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
-from polars_fsel.columns import col
+from polars_fsel.columns import col, is_present
 from polars_fsel.errors import DataError
 from polars_fsel.fitting.options import ScanOptions, is_column
 from polars_fsel.source import Source
@@ -40,7 +40,9 @@ def held_out(position: pl.Expr, share: float, seed: int) -> pl.Expr:
 
 def group_values(source: Source) -> pl.Series:
     (name,) = source.roles["groups"]
-    return source.frame.lazy().select(groups=col(name).unique()).collect().to_series()
+    assert source.target is not None
+    rows = source.frame.lazy().filter(is_present(source.typed(source.target)))
+    return rows.select(groups=col(name).unique()).collect().to_series()
 
 
 @dataclass(frozen=True)
@@ -67,14 +69,14 @@ class Folding:
         digest = hashlib.sha256(repr((seed, values.to_list())).encode()).hexdigest()[:8]
         return cls(f"{count} folds of the groups {digest}", count, seed, name, values)
 
-    def label(self, position: pl.Expr) -> pl.Expr:
-        """Each row's fold, from its position among the usable rows."""
+    def label(self, position: pl.Expr, ids: Callable[[str], pl.Expr] = col) -> pl.Expr:
+        """Each row's fold, from its position among the usable rows, or its id in the column."""
         if self.column is None:
             return dealt(position, self.count, self.seed) if self.count else pl.lit("all")
         if self.groups is None:
-            return col(self.column).cast(pl.String)
+            return ids(self.column).cast(pl.String)
         folds = pl.select(dealt(pl.int_range(len(self.groups)), self.count, self.seed))
-        return col(self.column).replace_strict(self.groups, folds.to_series())
+        return ids(self.column).replace_strict(self.groups, folds.to_series(), default=None)
 
     def name(self, label: object) -> str:
         if label is None:

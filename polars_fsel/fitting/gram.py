@@ -21,12 +21,14 @@ _MAX_EXPRESSIONS = 400  # columns, for the Polars engine
 
 
 class Preconditioner(NamedTuple):
-    """Replaces the `dense` columns D by (D − S · slopes) · triangle⁻¹, where S is `indicators`."""
+    """Replaces the `dense` columns D by (D − S · slopes) · triangle⁻¹, where S is the `sparse`."""
 
-    indicators: dict[Key, int]
+    sparse: dict[Key, int]
     dense: dict[Key, int]
     slopes: Array
     triangle: Array
+    centres: dict[Key, tuple[Key, float]]
+    """For each number within a level, that level's indicator, and the mean to take off there."""
 
     def apply(self, block: Block) -> Block:
         one = block.dense[0]
@@ -35,11 +37,12 @@ class Preconditioner(NamedTuple):
         for key, column in zip(block.dense_keys, block.dense, strict=True):
             if key in self.dense:
                 values[self.dense[key]] = column
-        values -= np.outer(self.slopes[self.indicators[ONE]], one)
-        if block.sparse is not None:
-            values -= (
-                block.sparse @ self.slopes[[self.indicators[k] for k in block.sparse_keys]]
-            ).T
+        values -= np.outer(self.slopes[self.sparse[ONE]], one)
+        if (levels := block.sparse) is not None:
+            values -= (levels @ self.slopes[[self.sparse[k] for k in block.sparse_keys]]).T
+            means = np.array([self.centres.get(key, (ONE, 0.0))[1] for key in block.sparse_keys])
+            entries = levels.data.reshape(len(one), -1)  # Each row has as many.
+            entries -= means[levels.indices].reshape(entries.shape) * one[:, None]
         blas.dtrsm(1, self.triangle, values.T, side=1, overwrite_b=True)
         return block._replace(dense_keys=[ONE, *self.dense], dense=out)
 
@@ -180,11 +183,15 @@ def polars_sums(rows: Rows, sums: Sums, preconditioner: Preconditioner | None = 
     query = source.frame.lazy().filter(rows.usable())
     query = query.select(*map(raw, index), fold=rows.folding.label(rows.position()))
     if preconditioner is not None:  # Forward substitution, a column at a time.
-        names = [str(index[key]) for key in (*preconditioner.indicators, *preconditioner.dense)]
+        names = [str(index[key]) for key in (*preconditioner.sparse, *preconditioner.dense)]
         weights = np.vstack([preconditioner.slopes, preconditioner.triangle]).T.tolist()
-        for own, row in enumerate(weights, len(preconditioner.indicators)):
+        for own, row in enumerate(weights, len(preconditioner.sparse)):
             known = pl.sum_horizontal(pl.col(n) * w for n, w in zip(names[:own], row, strict=False))
             query = query.with_columns((pl.col(names[own]) - known) / row[own])
+        query = query.with_columns(
+            pl.col(str(index[key])) - mean * pl.col(str(index[cell]))
+            for key, (cell, mean) in preconditioner.centres.items()
+        )
     pairs = list(combinations_with_replacement(range(len(index)), 2))
     products = [(pl.col(str(i)) * pl.col(str(j))).sum().alias(f"{i} {j}") for i, j in pairs]
     count = pl.col("0").is_not_null().cast(pl.Int64).sum()

@@ -102,10 +102,11 @@ def estimates(
     plain[1:][factor.aliased] = np.nan
     rows = _shown_rows(design, atoms, set(factor.aliased))
     labels = column_names([atoms[row] for row in rows], design.intercept)
-    plain = plain[[0] * design.intercept + [row + 1 for row in rows]]
-    error = np.linalg.norm(plain[:, 1:], axis=1) * np.sqrt(factor.rss / df if df else np.nan)
-    t = np.where(error > 0, plain[:, 0] / error, np.nan)
-    values = {"estimate": plain[:, 0], "std_error": error, "t": t}
+    shown = [0] * design.intercept + [row + 1 for row in rows]
+    variances = np.vecdot(plain[:, 1:], plain[:, 1:])[shown] * (factor.rss / df if df else np.nan)
+    estimate, error = plain[shown, 0], np.sqrt(variances)
+    t = np.where(error > 0, estimate / error, np.nan)
+    values = {"estimate": estimate, "std_error": error, "t": t}
     values["p_value"] = np.exp(f_log_p(t * t, 1, df))
     terms_column = pl.Series(["intercept"] * design.intercept + labels, dtype=pl.String)
     return pl.DataFrame({"term": terms_column, **values}, nan_to_null=True), predictor

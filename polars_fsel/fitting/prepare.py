@@ -110,7 +110,7 @@ def _split(source: Source, spec: Spec, options: ModelOptions) -> tuple[Source, S
     else:
         position = Rows(source, replace(spec, missing="indicator")).position()
         share = float(options["validation"])  # type: ignore[arg-type]
-        held = held_out(position.clip(0), share, options.get("seed", 0))
+        held = held_out(position, share, options.get("seed", 0))
     frame = source.frame.lazy()
     return source.over(frame.filter(~held)), source.over(frame.filter(held))
 

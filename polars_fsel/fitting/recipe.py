@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from polars_fsel.columns import IntoColumn, roots_of
 from polars_fsel.errors import ArgumentError, DataError, check_count, warn
 from polars_fsel.fitting.criteria import FROM_ROWS, USUAL, Criterion, check_criterion, name_of, sign
 from polars_fsel.fitting.model import LinearModel
@@ -96,6 +97,8 @@ class SearchResult(Selection):
     exact: bool | None
     """For `best_subset`, whether the whole path is proven."""
     _recipe: Recipe
+    _complete: list[IntoColumn]
+    """With missing="drop", the features that a row had to have."""
 
     def _headline(self) -> str:
         return f"{super()._headline()}, by {self.criterion}"
@@ -220,19 +223,18 @@ def _result(
         steps["feature"] = names.gather(steps["feature"])
     if "alpha" in steps:  # For columns of variance 1, as scikit-learn scales it.
         steps["alpha"] /= math.sqrt(study.design.weight)
+    terms = path.models[path.chosen]
+    own = {key: column[[path.chosen]] for key, column in known.items()}
+    model = study.model(terms, [c for c in extra if c != "p_value"], own, searched=True)
     table = study.table(
         path.models, np.array(path.rss), np.array(path.rank), [*USUAL, *extra], known
     )
     table["chosen"] = np.arange(len(path.models)) == path.chosen
-
-    terms = path.models[path.chosen]
-    own = {key: column[[path.chosen]] for key, column in known.items()}
-    model = study.model(terms, [c for c in extra if c != "p_value"], own, searched=True)
-    variables = study.products.spec.variables
+    spec = study.products.spec
+    variables, complete = spec.variables, spec.scanned() if spec.missing == "drop" else []
 
     def columns_of(names: list[str]) -> list[str]:
-        roots = (variables[name].columns if name in variables else [name] for name in names)
-        return list(dict.fromkeys(column for columns in roots for column in columns))
+        return roots_of(column for name in names for column in variables[name].columns)
 
     assert study.products.target is not None
     return SearchResult(
@@ -258,6 +260,7 @@ def _result(
         else None,
         exact=path.exact,
         _recipe=recipe.kept(),
+        _complete=[variables[name].argument for name in complete if name != model.target],
     )
 
 

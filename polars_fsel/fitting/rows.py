@@ -1,6 +1,6 @@
 """The rows that a model uses, as blocks of raw columns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from typing import NamedTuple
@@ -13,7 +13,6 @@ from polars_fsel.columns import (
     floats,
     is_present,
     ones_and_deviations,
-    present,
     series,
     set_origins,
     unused_name,
@@ -62,36 +61,30 @@ class Rows:
         self._plain = self.source.are_plain(self.numbers)
         self._products = [term for term in self.spec.terms if len(term) > 1]
 
-    def _required(self) -> list[str]:
-        """The columns that a row must have, besides the target."""
-        complete = self.spec.scanned() if self.spec.missing == "drop" else []
-        return complete + ([self.spec.weights] if self.spec.weights is not None else [])
-
-    def usable(self) -> pl.Expr:
-        """Which rows are used, as `pieces` decides it."""
-        source, weights = self.source, self.spec.weights
-        names = self._required() + ([] if self.spec.target is None else [self.spec.target])
-        tests = [is_present(source.typed(name)) for name in names]
-        if weights is not None:
-            tests.append(values_of(source.typed(weights)) != 0)
+    def usable(self, *, original: bool = False) -> pl.Expr:
+        """Which rows are used. `original` asks it of the user's own frame."""
+        spec, typed = self.spec, self.source.original if original else self.source.typed
+        names = spec.scanned() if spec.missing == "drop" else [spec.target]
+        tests = [is_present(typed(name)) for name in names if name is not None]
+        if spec.weights is not None:
+            tests.append(values_of(typed(spec.weights)).fill_null(0) != 0)
         return pl.all_horizontal(tests or [True])
 
-    def position(self) -> pl.Expr:
-        """Each usable row's position among them, counted in 64 bits."""
-        return self.usable().cast(pl.Int64).cum_sum() + (self.offset - 1)
+    def position(self, *, original: bool = False) -> pl.Expr:
+        """Each usable row's position among them, in 64 bits. Other rows share a neighbour's."""
+        return (self.usable(original=original).cast(pl.Int64).cum_sum() - 1).clip(0) + self.offset
 
-    def pieces(self) -> Iterator[tuple[str, pl.DataFrame]]:
+    def pieces(self) -> Generator[tuple[str, pl.DataFrame], None, None]:
         """One scan: runs of usable rows, each within one fold."""
         spec, start = self.spec, self.offset
         extra = [name for name in (spec.weights, self.folding.column) if name is not None]
         step = block_rows(len(self.numbers) + len(self._products))
         names = spec.scanned() + extra + self.source.unsuited_text()
+        # The source already leaves out rows without a target.
+        usable = self.usable() if spec.missing == "drop" or spec.weights is not None else None
         for batch in self.source.batches(names):
-            masks = [present(series(batch, name)) for name in self._required()]
-            if spec.weights is not None:
-                masks.append(floats(series(batch, spec.weights)) != 0)
-            kept = np.all([mask for mask in masks if mask is not None], axis=0)
-            batch = batch if np.all(kept) else batch.filter(kept)
+            if usable is not None and not (kept := batch.select(usable).to_series()).all():
+                batch = batch.filter(kept)
             if np.isnan(self.origins).any() and batch.height:
                 set_origins(self.origins, batch[self.numbers], self._plain)
             for label, rows in self._by_fold(batch, start):

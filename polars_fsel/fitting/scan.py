@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, as_completed
+from contextlib import closing
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import accumulate, chain
@@ -151,8 +152,8 @@ def _each(function: Callable[[T], R], parts: Sequence[T], executor: Executor | N
 def scan_rows(rows: Rows, engine: str = "auto", rotate: bool = False) -> CrossProducts:
     spec = rows.spec
 
-    def is_dense(key: Key) -> bool:
-        return not any(spec.variables[name].text for name, _ in key)
+    def cell_of(key: Key) -> Key:
+        return tuple([atom for atom in key if spec.variables[atom[0]].text])
 
     def rescan(sums: Sums, preconditioner: Preconditioner) -> None:
         if engine == "polars":
@@ -165,17 +166,18 @@ def scan_rows(rows: Rows, engine: str = "auto", rotate: bool = False) -> CrossPr
         sums = Sums(polars_survey(rows))
         polars_sums(rows, sums)
     else:
-        sums, pieces = Sums([ONE]), rows.pieces()
-        first, short = _first_rows(pieces, len(spec.terms))
-        if short:
-            by_fold = _rows_as_factors(rows, first, sums)
-        else:
-            check_square(len(spec.terms), max(rows.folding.count, 1))
-            blas_sums(rows, chain(_drain(first), pieces), sums)
+        sums = Sums([ONE])
+        with closing(rows.pieces()) as pieces:
+            first, short = _first_rows(pieces, len(spec.terms))
+            if short:
+                by_fold = _rows_as_factors(rows, first, sums)
+            else:
+                check_square(len(spec.terms), max(rows.folding.count, 1))
+                blas_sums(rows, chain(_drain(first), pieces), sums)
         rows.source.refuse_misread()
     if by_fold is None:
         sums.forget([key for key in sums.index if any(n in rows.overflowed for n, _ in key)])
-        by_fold = factors(sums, is_dense, rescan)
+        by_fold = factors(sums, cell_of, rescan)
     elif rotate:
         by_fold = {label: stacked([factor], rotate=True) for label, factor in by_fold.items()}
     folds = {label: Fold(sums.n[label], by_fold[label]) for label in sorted(by_fold)}

@@ -25,6 +25,7 @@ from polars_fsel.fitting.options import find_terms
 from polars_fsel.fitting.press import press
 from polars_fsel.fitting.products import CrossProducts
 from polars_fsel.fitting.rows import Rows
+from polars_fsel.fitting.search.factor import Factor
 from polars_fsel.fitting.search.rules import Formula, HeldOut, Judge
 from polars_fsel.fitting.terms import (
     ONE,
@@ -49,6 +50,7 @@ class Study:
     full: list[int] | None = None
     """The terms of the full model, if not all."""
     _judges: dict[str, Judge] = field(default_factory=dict, init=False)
+    _full: tuple[float, int] | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         require_rows(self.products)
@@ -83,11 +85,20 @@ class Study:
     def full_terms(self) -> list[int]:
         return list(range(len(self.terms))) if self.full is None else self.full
 
-    @cached_property
+    def fit(self, terms: Sequence[int]) -> Factor:
+        """A factor of these terms. The full model's is costly, so what it shows is kept."""
+        factor = self.problem.fit(terms)
+        if self._full is None and set(terms) == set(self.full_terms()):
+            # A perfect fit leaves rounding as its variance, which keeps the other models' order.
+            self._full = factor.rss or factor.floor(), factor.rank + self.intercept
+        return factor
+
+    @property
     def _full_fit(self) -> tuple[float, int]:
-        factor = self.problem.fit(self.full_terms())
-        # A perfect fit leaves rounding as its variance, which keeps the order of the other models.
-        return factor.rss or factor.floor(), factor.rank + self.intercept
+        if self._full is None:
+            self.fit(self.full_terms())
+        assert self._full is not None
+        return self._full
 
     @property
     def full_params(self) -> int:
@@ -210,9 +221,10 @@ class Study:
         *,
         searched: bool = False,
     ) -> LinearModel:
-        factor = self.problem.fit(terms)
+        factor = self.fit(terms)
         coefficients, predictor = estimates(self.design, terms, factor)
         rss, rank = np.array([factor.rss]), np.array([factor.rank])
+        del factor  # The full model may yet be fitted, and both can be large.
         values = self.values([terms], rss, rank, [*FORMULAS, *criteria], known)
         assert self.products.target is not None
         return LinearModel(
@@ -221,8 +233,8 @@ class Study:
             coefficients,
             {name: None if np.isnan(v[0]) else float(v[0]) for name, v in values.items()},
             self.n,
-            factor.rank + self.intercept,
-            factor.rss,
+            int(rank[0]) + self.intercept,
+            float(rss[0]),
             self.design.positive_class,
             excluded_table(self.set_aside),
             searched,

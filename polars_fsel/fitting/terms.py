@@ -85,6 +85,10 @@ class Variable:
     def columns(self) -> tuple[str, ...]:
         return (self.name,) if self.roots is None else self.roots
 
+    @property
+    def argument(self) -> IntoColumn:
+        return self.name if self.expression is None else self.expression.alias(self.name)
+
     def require_row_by_row(self, purpose: str) -> None:
         if self.expression is not None and not self.expression.meta.is_row_separable():
             raise DataError(

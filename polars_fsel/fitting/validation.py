@@ -7,22 +7,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 
-from polars_fsel.columns import Frame, IntoColumn, col, is_present, unused_name, values_of
+from polars_fsel.columns import Frame, IntoColumn, col, unused_name, values_of
 from polars_fsel.errors import ArgumentError, ArgumentTypeError, DataError
 from polars_fsel.fitting.criteria import FROM_ROWS
 from polars_fsel.fitting.fits import fit
 from polars_fsel.fitting.folds import DEFAULT_FOLDS
-from polars_fsel.fitting.options import ModelOptions, check_options, is_column
+from polars_fsel.fitting.model import LinearModel
+from polars_fsel.fitting.options import ModelOptions, check_options, is_column, specify
 from polars_fsel.fitting.prepare import Data
 from polars_fsel.fitting.products import CrossProducts
 from polars_fsel.fitting.recipe import SearchResult, choose, search
+from polars_fsel.fitting.rows import Rows
 from polars_fsel.fitting.scan import folding_for
 from polars_fsel.fitting.terms import ONE
 from polars_fsel.resolve import resolve, schema_of
 from polars_fsel.selection import Selection
 from polars_fsel.summary import Summarised, number, text_table
 from polars_fsel.threads import few_blas_threads
+
+_CHANGED = (
+    "the function changes or adds columns, which held-out rows would not get. Do that before "
+    "`validate`, or give expressions as the target and features"
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,8 +78,8 @@ def validate(
     search's own `groups` or column of `folds` is used again, and cross-products keep their folds.
 
     A result costs the scans of `cross_products`, usually one, unless its criterion is "press",
-    "cv" or "validation". Those, and a function, are run on each fold's training rows, and each
-    fold costs two scans more.
+    "cv" or "validation". Those, and a function, are run once on all the rows, to learn which
+    they use, and then on each fold's training rows; each fold costs two scans more.
 
     >>> df = pl.DataFrame({"a": range(20), "y": [2 * i + i % 2 for i in range(20)]})
     >>> df.fsel.validate(df.fsel.stepwise("y"), folds=5).frequency.rows()
@@ -155,64 +163,76 @@ def _of_function(
 ) -> Iterator[_Outcome]:
     roles = {role: options.get(role) for role in _roles(options)}
     source = resolve(frame, None, [], target_kinds=None, **roles)  # type: ignore[arg-type]
-    folding = folding_for([source], options)
-    # The target is not known until the function has run, so only blank rows can be passed over.
-    filled = pl.any_horizontal(pl.all().is_not_null())
+    ids = source.roots(*(name for names in source.roles.values() for name in names))
+    shown, whole = cs.by_name(schema_of(frame)), _run(select, frame)
+    if not set(ids).isdisjoint(whole._candidates):
+        shown -= cs.by_name(ids)  # The function would take the fold or group for a feature.
+        whole = _run(select, frame.select(shown))
+
+    rows = _rows(frame, whole, options)
+    source, folding = rows.source, folding_for([rows.source], options)
     name = unused_name("fold", source.dtypes)
-    label = folding.label(filled.cast(pl.Int64).cum_sum() - 1).cast(pl.String).alias(name)
-    labelled = source.frame.filter(filled).with_columns(label)
-    labels = labelled.lazy().select(col(name).unique().sort()).collect().to_series()
-    hidden = {root for names in source.roles.values() for n in names for root in source.roots(n)}
-    own = pl.selectors.by_name(schema_of(frame))
+    label = folding.label(rows.position(original=True), lambda ids: source.original(ids)[0])
+    labelled = frame.with_columns(label.cast(pl.String).alias(name))
+    labels = labelled.lazy().filter(rows.usable(original=True)).select(col(name).unique().sort())
+    for fold in map(folding.name, labels.collect().to_series()):
+        training = labelled.filter(col(name).ne_missing(fold)).select(shown)
+        selection = _run(select, training)
+        if isinstance(selection, SearchResult):
+            model = selection.model
+        else:
+            model = fit(training, *_inputs(selection))
+        _require_unchanged(model, _errors(model, rows, training))
+        held = labelled.filter(col(name) == fold)
+        yield _Outcome(fold, *_errors(model, rows, held), selection.features)
 
-    for fold in map(folding.name, labels):
-        training = labelled.filter(col(name) != fold).select(own)
-        selection = select(training)
-        if isinstance(selection, Selection) and hidden & set(selection._candidates):
-            # The function would take the fold or group column for a feature.
-            selection = select(training.drop(pl.selectors.by_name(hidden)))
-        yield _test(selection, training, labelled.filter(col(name) == fold).select(own), fold)
 
-
-def _test(selection: Selection, training: Frame, held: Frame, fold: str) -> _Outcome:
-    options: ModelOptions = {}
-    if isinstance(selection, SearchResult):
-        model, options = selection.model, selection._recipe.options
-        target = selection._recipe.target
-    elif isinstance(selection, Selection) and selection._inputs is not None:
-        target, features = selection._inputs
-        model = fit(training, target, features)
-    else:
+def _run(select: Callable[..., Selection], frame: Frame) -> Selection:
+    selection = select(frame)
+    if not isinstance(selection, Selection) or selection.target is None:
         raise ArgumentTypeError(
             "the function must return a Selection that was made with a target: "
             "end it with a search, or with `screen` rather than `keep_best`"
         )
-    complete = set(selection._candidates) - set(selection.excluded["feature"])
+    if not schema_of(frame).keys() >= {*selection.columns, *selection._spared}:
+        raise ArgumentError(_CHANGED)
+    return selection
 
-    def score(rows: Frame) -> tuple[int, float, float]:
-        source = resolve(rows, target, [], weights=options.get("weights"))
-        assert source.target is not None
-        y, w = values_of(source.original(source.target)), pl.lit(1.0)
-        if model.positive_class is not None:
-            y = (y.cast(pl.String) == model.positive_class).cast(pl.Float64)
-        for name in source.roles["weights"]:
-            w = values_of(source.original(name))
-        for name in complete if options.get("missing") == "drop" else ():
-            rows = rows.filter(is_present(source.original(name)))
-        scored = rows.lazy().select(error=(y - model.predict()) ** 2, w=w)
-        scored = scored.filter(pl.col("error").is_not_null(), pl.col("w") > 0)
-        totals = scored.select(pl.len(), pl.col("w").sum(), pl.col("error").dot("w"))
-        return totals.collect().row(0)
 
-    # Held-out rows do not pass through the function, so the model must take rows as they are.
-    changed = not schema_of(training).keys() >= {*selection.columns, *selection._spared}
-    if not changed:
-        n, _, rss = score(training)
-        tss = model.rss / max(1 - (model.criteria["r2"] or 0), 1e-12) or rss * 1e12
-        changed = n == model.n and abs(rss - model.rss) > 1e-4 * model.rss + 1e-9 * tss
-    if changed:
-        raise ArgumentError(
-            "the function changes or adds columns, which held-out rows would not get. Do that "
-            "before `validate`, or give expressions as the target and features"
-        )
-    return _Outcome(fold, *score(held), selection.features)
+def _inputs(selection: Selection) -> tuple[IntoColumn, list[IntoColumn]]:
+    assert selection._inputs is not None
+    return selection._inputs
+
+
+def _rows(frame: Frame, selection: Selection, options: ModelOptions) -> Rows:
+    """The rows of the frame that a model of this selection's kind uses."""
+    if isinstance(selection, SearchResult):
+        own = selection._recipe.options
+        target, complete = selection._recipe.target, selection._complete
+        options = options | {"weights": own.get("weights"), "missing": "drop"}
+    else:
+        target, complete = _inputs(selection)[0], []
+    return Rows(*specify(frame, target, complete, options))
+
+
+def _errors(model: LinearModel, rows: Rows, frame: Frame) -> tuple[int, float, float]:
+    """How many of a frame's rows are usable, their weight, and their sum of squared errors."""
+    source, spec = rows.source, rows.spec
+    assert spec.target is not None
+    y = values_of(source.original(spec.target))
+    if model.positive_class is not None:
+        y = (y.cast(pl.String) == model.positive_class).cast(pl.Float64)
+    w = pl.lit(1.0) if spec.weights is None else values_of(source.original(spec.weights))
+    scored = frame.lazy().select(
+        error=(y - model.predict()) ** 2, w=w, usable=rows.usable(original=True)
+    )
+    totals = scored.filter("usable").select(pl.len(), pl.col("w").sum(), pl.col("error").dot("w"))
+    return totals.collect().row(0)
+
+
+def _require_unchanged(model: LinearModel, training: tuple[int, float, float]) -> None:
+    """Held-out rows do not pass through the function, so the model must take rows as they are."""
+    n, _, rss = training
+    tss = model.rss / max(1 - (model.criteria["r2"] or 0), 1e-12) or rss * 1e12
+    if n == model.n and abs(rss - model.rss) > 1e-4 * model.rss + 1e-9 * tss:
+        raise ArgumentError(_CHANGED)

@@ -1,6 +1,7 @@
 """Pearson's chi-square test of independence."""
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -15,6 +16,14 @@ from polars_fsel.scores.expressions import lift, of_cells, total
 from polars_fsel.scores.sheet import Sheet
 from polars_fsel.scores.table import Score, score_table
 from polars_fsel.source import Source
+
+
+class Test(NamedTuple):
+    statistic: Array
+    df: Array
+    mean: Array
+    """Of the statistic, under shuffling."""
+    log_p: Array
 
 
 def chi2_expr(feature: pl.Expr, target: IntoColumn, *, bins: int | None = 10) -> pl.Expr:
@@ -70,11 +79,8 @@ def _fill(source: Source, bins: int | None) -> Sheet:
 
 @np.errstate(all="ignore")
 def put_chi2(sheet: Sheet, names: list[str], tables: Contingency) -> None:
-    n, rows, columns = tables.n, tables.x.levels, tables.y.levels
-    df = np.where(n > 0, (rows - 1) * (columns - 1), np.nan)
-    statistic = np.where(df > 0, tables.chi2(), np.nan)
-    most = n * (np.minimum(rows, columns) - 1)
-    mean, log_p = shuffled_moments(tables)[0], independence_log_p(tables)
+    statistic, df, mean, log_p = chi2_test(tables)
+    most = tables.n * (np.minimum(tables.x.levels, tables.y.levels) - 1)
     effect = np.where(most > mean, np.clip((statistic - mean) / (most - mean), 0, 1), 0 * statistic)
     sheet.put(
         names,
@@ -88,12 +94,13 @@ def put_chi2(sheet: Sheet, names: list[str], tables: Contingency) -> None:
 
 
 @np.errstate(all="ignore")
-def independence_log_p(tables: Contingency) -> Array:
-    df = (tables.x.levels - 1) * (tables.y.levels - 1)
+def chi2_test(tables: Contingency) -> Test:
+    df = np.where(tables.n > 0, (tables.x.levels - 1) * (tables.y.levels - 1), np.nan)
     statistic = np.where(df > 0, tables.chi2(), np.nan)
     sparse = tables.x.least() * tables.y.least() < 5 * tables.n
-    matched = _matched_log_p(statistic, *shuffled_moments(tables))
-    return np.where(sparse, matched, chi2_log_p(statistic, df))
+    mean, variance = shuffled_moments(tables)
+    log_p = np.where(sparse, _matched_log_p(statistic, mean, variance), chi2_log_p(statistic, df))
+    return Test(statistic, df, mean, log_p)
 
 
 @np.errstate(all="ignore")

@@ -19,7 +19,7 @@ from polars_fsel.scores.r2 import put_correlation
 from polars_fsel.scores.ranks import ranked
 from polars_fsel.scores.sample import check_task, target_is_classes
 from polars_fsel.scores.sheet import Sheet
-from polars_fsel.scores.skew import skewed_log_p, skewness, smallest_class_skewness
+from polars_fsel.scores.skew import Skews, skewed_log_p
 from polars_fsel.scores.table import Score, score_table
 from polars_fsel.source import Source
 
@@ -97,7 +97,7 @@ def _test(
         jobs.append((numbers, Job(numbers, paired=source.target)))
     if jobs:
         scan_moments(source, [job for _, job in jobs])
-    effects, target_skew, fragile = sheet["effect"].copy(), None, []
+    effects, skews, fragile = sheet["effect"].copy(), Skews(source, classes), []
     for run, job in jobs:
         if job.classes is None:
             put_correlation(sheet, run, job.moments)
@@ -106,21 +106,7 @@ def _test(
         test = "correlation" if job.classes is None else "anova_ranks" if on_ranks else "anova"
         sheet.put(run, test=test)
         log_p, sizes = sheet["key"][sheet.rows(run), 0], job.moments.n
-
-        # Only a finding can be a false one, so only findings cost a look at their skewness.
-        found, skew = log_p < np.log(0.05), np.zeros(len(run))
-        if found.any():
-            if not classes and target_skew is None:
-                target_skew = np.abs(skewness(source, [source.target]))
-            skew += smallest_class_skewness(sizes) if target_skew is None else target_skew
-            if job.classes is not None and not classes:
-                skew *= smallest_class_skewness(sizes)
-            else:
-                rows = np.flatnonzero(found & (skew >= 1))
-                own = np.zeros(len(run))
-                own[rows] = np.abs(skewness(source, [run[row] for row in rows]))
-                skew *= own
-            skew = np.where(found, skew / np.sqrt(np.maximum(sizes.sum(axis=1), 1)), 0)
+        skew = skews.of_statistic(run, job, log_p)
         if job.classes is not None and not on_ranks:
             # One outlier in a tiny class, or a long tail in a small one, looks like a finding.
             weak = ((sizes > 0) & (sizes < _SMALL_CLASS)).any(axis=1)

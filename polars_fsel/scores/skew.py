@@ -5,18 +5,48 @@ or a rare event against a long tail, that is large, and the usual p-value is far
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
 
 from polars_fsel.numerics import Array, chi2_log_p
+from polars_fsel.scores.moments import Job
 from polars_fsel.scores.pairs import deviation_blocks
 from polars_fsel.source import Source
 from polars_fsel.threads import threaded
 
 
+@dataclass
+class Skews:
+    """How skewed the test statistics of features against the source's target are."""
+
+    source: Source
+    classes: bool
+    """Whether the target is classes."""
+
+    @cached_property
+    def _of_target(self) -> Array:
+        assert self.source.target is not None
+        return np.abs(_skewness(self.source, [self.source.target]))
+
+    def of_statistic(self, names: list[str], job: Job, log_p: Array) -> Array:
+        """Only a finding can be a false one, so only findings cost a look; the rest get 0."""
+        found, sizes = log_p < np.log(0.05), job.moments.n
+        if not found.any():
+            return np.zeros(len(names))
+        target = _of_smallest_class(sizes) if self.classes else self._of_target
+        if job.classes is not None and not self.classes:
+            feature = _of_smallest_class(sizes)
+        else:
+            feature, rows = np.zeros(len(names)), np.flatnonzero(found & (target >= 1))
+            feature[rows] = np.abs(_skewness(self.source, [names[row] for row in rows]))
+        return np.where(found, target * feature / np.sqrt(np.maximum(sizes.sum(axis=1), 1)), 0)
+
+
 @np.errstate(all="ignore")
-def skewness(source: Source, names: Sequence[str]) -> Array:
+def _skewness(source: Source, names: Sequence[str]) -> Array:
     """Each column's third standardised moment. One scan."""
 
     @np.errstate(all="ignore")
@@ -36,7 +66,7 @@ def skewness(source: Source, names: Sequence[str]) -> Array:
 
 
 @np.errstate(all="ignore")
-def smallest_class_skewness(sizes: Array) -> Array:
+def _of_smallest_class(sizes: Array) -> Array:
     """The skewness of the indicator of the smallest class, from each row of class sizes."""
     share = np.where(sizes > 0, sizes, np.inf).min(axis=1, initial=np.inf) / sizes.sum(axis=1)
     return np.asarray((1 - 2 * share) / np.sqrt(share * (1 - share)))

@@ -306,3 +306,20 @@ def test_an_expression_of_other_rows_is_not_carried_to_new_ones():
         df.fsel.fit("y", centred).predict()
     with pytest.raises(fsel.DataError, match="depends on other rows"):
         fsel.cross_products([df[:40], df[40:]], "y", centred)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("engine", ["blas", "polars"])
+@pytest.mark.parametrize("seed", range(4))
+def test_slopes_by_level_of_a_number_that_the_level_nearly_fixes(intercept, engine, seed):
+    """Like latitude by town and by county: dependent columns, among nearly dependent ones."""
+    town = pl.Series(np.random.default_rng(seed).integers(0, 5, 300))
+    df = noise(300, "aby", seed).with_columns(
+        a=pl.col("a") / 1000 + 3 * town,
+        town=town.cast(str),
+        county=(town // 2).cast(str),
+        side=(pl.col("b") > 0).cast(str),
+    )
+    terms = ["a", "town", "county", "side", "a:town", "a:side", "a:county"]
+    model = df.fsel.fit("y", terms, intercept=intercept, engine=engine)
+    assert (model.rss, model.n_params) == approx(least_squares(df, terms, None, intercept), 1e-8)

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from polars.testing import assert_frame_equal
 from pytest import approx
 from sklearn.feature_selection import RFE
 from sklearn.linear_model import LinearRegression, lars_path
@@ -139,7 +140,7 @@ def test_folds_are_even_fixed_and_seeded(form):
             lambda rows: seen.append(rows.lazy().collect()["row"]) or rows.fsel.stepwise("y"),
             **options,
         )
-        return [sorted(set(range(23)) - set(rows)) for rows in seen]
+        return [sorted(set(range(23)) - set(rows)) for rows in seen[1:]]
 
     assert sorted(map(len, folds(folds=5))) == [4, 4, 5, 5, 5]
     assert sorted(itertools.chain(*folds(folds=5))) == list(range(23))
@@ -194,3 +195,19 @@ def test_validate_refuses_a_result_of_other_data():
     ]:
         with pytest.raises(fsel.ArgumentError, match="cross-products"):
             fsel.validate(data, result)
+
+
+@pytest.mark.parametrize("split", [{"folds": 4}, {"folds": 4, "groups": "site"}])
+@pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"missing": "drop"}])
+def test_unusable_rows_do_not_move_the_folds(form, split, options):
+    clean = mixed(120).drop("h").with_columns(site=pl.int_range(120) % 9 + 1)
+    clean = clean.with_columns(pl.col("w") * (pl.int_range(120) % 7 > 0))
+    unlabelled = clean[:3].with_columns(y=None, site=pl.lit(0, pl.Int64))
+    df = pl.concat([unlabelled, clean[:50], clean.clear(2), clean[50:]], how="vertical_relaxed")
+
+    def run(rows):
+        return rows.fsel.stepwise("y", ["a", "b", "gappy", "g"], **options)
+
+    expected = clean.fsel.validate(run(clean), **split).folds
+    for search in (run, run(df)):
+        assert_frame_equal(form(df).fsel.validate(search, **split).folds, expected)

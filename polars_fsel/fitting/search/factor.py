@@ -54,7 +54,10 @@ class Problem:
         stops = np.cumsum(self.widths[list(terms)]).tolist()
         own = [np.arange(*span) for span in zip([0, *stops], stops, strict=False)]
         held = None if self.held is None else self.held[:, columns]
-        alone = Problem(self.matrix[:, columns], self.noise[columns], own, held)
+        whole = np.array_equal(columns[:-1], np.arange(len(self.noise) - 1))
+        alone = Problem(
+            self.matrix if whole else self.matrix[:, columns], self.noise[columns], own, held
+        )
         return Factor(alone, range(len(own)))
 
     def given(self, term: int) -> tuple["Problem", int]:
@@ -115,7 +118,15 @@ class Factor:
 
     def inverse(self) -> Array:
         """The inverse of the triangle; times its transpose, it is (XᵀX)⁻¹."""
-        return np.asarray(lapack.dtrtri(self.triangle())[0]) if self.basis else np.zeros((0, 0))
+        if not self.basis:
+            return np.zeros((0, 0))
+        return np.asarray(lapack.dtrtri(self.triangle(), overwrite_c=True)[0])
+
+    def _inverse_rows(self, rows: Array) -> Array:
+        if 3 * len(rows) >= self.rank:  # The whole inverse takes a third of the work a row.
+            return np.asarray(self.inverse()[rows])
+        units = np.arange(self.rank)[:, None] == rows
+        return solve_upper(self.triangle(), units.astype(np.float64), transposed=True).T
 
     def coefficients(self, columns: Array | slice | int = -1) -> Array:
         """Of the target, or of other columns, on the basis."""
@@ -197,9 +208,11 @@ class Factor:
         others[self.basis] = others[panel] = False
         work = 64 * a.shape[1] + 4160
         a[rows, others] = lapack.dormqr("L", "T", packed, tau, a[rows, others], work, True)[0]
-        a[rows, panel] = np.triu(packed)
-
+        packed *= np.arange(len(packed))[:, None] <= np.arange(width)
+        a[rows, panel] = packed
         pivots, taken = np.abs(packed.diagonal()), width
+        del packed  # It can be large.
+
         suspects = np.flatnonzero(pivots <= self.problem.beyond_doubt[panel])
         if len(suspects):
             columns = [*self.basis, *panel]
@@ -284,18 +297,22 @@ class Factor:
 
     def removals(self, terms: Array) -> Moves:
         """The outcome of dropping each term, without changing the factor."""
-        problem, k, inverse = self.problem, self.rank, self.inverse()
-        position = np.full(self.rotated.shape[1], -1)
-        position[self.basis] = np.arange(k)
+        problem, k = self.problem, self.rank
+        hard = problem.widths[terms] > _WIDE
+        wanted = np.zeros(self.rotated.shape[1], bool)
+        wanted[problem.columns(terms[~hard].tolist())] = True
+        places = np.flatnonzero(wanted[self.basis])
+        inverse, position = self._inverse_rows(places), np.full(len(wanted), -1)
+        position[np.array(self.basis, np.intp)[places]] = np.arange(len(places))
         fitted, residual = self.rotated[:k, -1], self.rotated[k:, -1]
 
         # A row of the inverse is the direction that its column alone gives the model.
         first = position[problem.firsts[terms]]
         single = (problem.widths[terms] == 1) & (first >= 0)
-        directions = inverse[first] if k else np.zeros((len(terms), 0))
+        directions = inverse[first] if len(places) else np.zeros((len(terms), k))
         directions *= (single / np.sqrt(np.vecdot(directions, directions) + ~single))[:, None]
         lost = directions * (directions @ fitted)[:, None]
-        rank, hard = k - single.astype(np.intp), problem.widths[terms] > _WIDE
+        rank = k - single.astype(np.intp)
 
         # An aliased column that leans on the direction would take the leaver's place.
         aliased = np.array(self.aliased, np.intp)
@@ -317,7 +334,7 @@ class Factor:
             rss[rss <= self.floor()] = 0
         moves = Moves(rss, rank, np.zeros(len(terms)))
         if problem.held is not None:
-            change = problem.held[:, self.basis] @ inverse @ lost.T
+            change = problem.held[:, self.basis] @ solve_upper(self.triangle(), lost.T)
             moves.held[:] = ((self._held_residuals(np.array([-1])) + change) ** 2).sum(axis=0)
         for index in np.flatnonzero(hard):
             moves.rss[index], moves.rank[index], moves.held[index] = self._after_dropping(
@@ -335,6 +352,6 @@ def solve_upper(triangle: Array, right: Array, *, transposed: bool = False) -> A
 
 
 def _qr(matrix: Array) -> tuple[Array, Array]:
-    """Householder QR in LAPACK's packed form."""
-    packed, tau, _, _ = lapack.dgeqrf(matrix, lwork=64 * matrix.shape[1])
+    """Householder QR in LAPACK's packed form. It may overwrite the matrix."""
+    packed, tau, _, _ = lapack.dgeqrf(matrix, lwork=64 * matrix.shape[1], overwrite_a=True)
     return packed, tau
