@@ -4,7 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from functools import cache
 from itertools import chain, islice
 from typing import Any, TypeVar
@@ -16,7 +16,8 @@ from threadpoolctl import ThreadpoolController
 T = TypeVar("T")
 R = TypeVar("R")
 
-_owner = threading.Lock()
+_lock, _callers = threading.Lock(), 0
+_spare, _held_by_spare = ThreadPoolExecutor(1), ExitStack()
 
 
 def thread_count() -> int:
@@ -32,17 +33,29 @@ def _blas() -> Any:
 def one_blas_thread() -> Iterator[None]:
     """Keep BLAS's threads from fighting ours.
 
-    The setting is process-wide, and only the thread that changes it may restore it. So one caller
-    at a time does both; any others just benefit while it lasts.
+    The setting is process-wide, and only the thread that changes it may restore it. So the first
+    caller does both, and if others are still at work then, a spare thread holds it for them.
     """
-    if not _owner.acquire(blocking=False):
-        yield
-        return
+    global _callers
+    own = ExitStack()
+    with _lock:
+        if first := not _callers:
+            _limit_blas(own)
+        _callers += 1
     try:
-        with _blas().limit(limits=1):
-            yield
+        yield
     finally:
-        _owner.release()
+        with _lock:
+            _callers -= 1
+            own.close()
+            if first and _callers:
+                _spare.submit(_limit_blas, _held_by_spare).result()
+            elif not first and not _callers:
+                _spare.submit(_held_by_spare.close).result()
+
+
+def _limit_blas(until: ExitStack) -> None:
+    until.enter_context(_blas().limit(limits=1))
 
 
 def few_blas_threads(cells: int) -> AbstractContextManager[None]:

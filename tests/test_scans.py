@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_info
 
 import polars_fsel as fsel
 from polars_fsel.streaming import stream
+from polars_fsel.threads import one_blas_thread
 from tests.support import CountingSource, collected, mixed, noise
 
 NUMBERS = ["a", "b", "c"]
@@ -82,6 +83,16 @@ def test_long_columns_cost_one_scan_more(monkeypatch):
 
 def blas_threads():
     return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+
+
+def test_blas_stays_on_one_thread_until_the_last_caller_is_done():
+    before, later = blas_threads(), one_blas_thread()
+    with ThreadPoolExecutor(1) as other:
+        with one_blas_thread():
+            other.submit(later.__enter__).result()
+        assert set(blas_threads()) == {1}
+        other.submit(later.__exit__, None, None, None).result()
+    assert blas_threads() == before
 
 
 def chunk_setting():
