@@ -2,50 +2,84 @@
 
     python benchmarks/memory.py [data ...]
 
-It needs about 20 GB of temporary disk space.
+It needs about 15 GB of temporary disk space, and half an hour.
 """
 
 import subprocess
 import sys
 import tempfile
 import time
-from operator import methodcaller as call
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 from harness import peak_memory, regression, write_parquet_files
 
-import polars_fsel  # noqa: F401
+import polars_fsel as fsel
 
+POSITIVE = pl.col("y") > 0
 CALLS = {
-    "variance": call("variance"),
-    "r2": call("r2", "y"),
-    "anova_f": call("anova_f", pl.col("y") > 0),
-    "rank": call("rank", "y"),
-    "mutual_info": call("mutual_info", "y"),
-    "correlations": call("correlations", min_abs_r=0.5),
-    "prune": call("prune", max_correlation=0.9, max_vif=10),
-    "mrmr": call("mrmr", "y", k=5),
-    "mrmr jmi": call("mrmr", "y", k=3, method="jmi"),
-    "cfs": call("cfs", "y"),
-    "stepwise": call("stepwise", "y"),
-    "stepwise cv": call("stepwise", "y", criterion="cv"),
-    "best_subset": call("best_subset", "y", all_sizes=False),
-    "stepwise, level named": call("stepwise", "y", include="level"),
-    "fit, level named": call("fit", "y", ["x0", "level"]),
+    "Polars' `sum`": lambda lf: lf.select(pl.selectors.numeric()).sum(),
+    "`variance`": fsel.variance,
+    "`r2`": lambda lf: fsel.r2(lf, "y"),
+    "`anova_f`": lambda lf: fsel.anova_f(lf, POSITIVE),
+    "`chi2`": lambda lf: fsel.chi2(lf, "y"),
+    "`entropy`": fsel.entropy,
+    "`mutual_info`": lambda lf: fsel.mutual_info(lf, "y"),
+    "`rank`": lambda lf: fsel.rank(lf, "y"),
+    "`rank`, by group": lambda lf: fsel.rank(lf, "y", group_by=pl.col("x49") > 0),
+    "`correlations`": fsel.correlations,
+    "`vif`": fsel.vif,
+    "`profile`": fsel.profile,
+    "`prune`": partial(fsel.prune, max_correlation=0.9, max_vif=10),
+    "`screen`": lambda lf: fsel.screen(lf, "y", k=5),
+    "`mrmr`": lambda lf: fsel.mrmr(lf, "y", k=5),
+    "`mrmr`, JMI": lambda lf: fsel.mrmr(lf, "y", k=3, method="jmi"),
+    "`cfs`": lambda lf: fsel.cfs(lf, "y"),
+    "`fit`, held-out share": lambda lf: fsel.fit(lf, "y", validation=0.2),
+    "`fit`, press": lambda lf: fsel.fit(lf, "y", criteria="press"),
+    "`stepwise`": lambda lf: fsel.stepwise(lf, "y"),
+    "`stepwise`, cv": lambda lf: fsel.stepwise(lf, "y", criterion="cv"),
+    "`best_subset`": lambda lf: fsel.best_subset(lf, "y", all_sizes=False),
+    "`lasso`": lambda lf: fsel.lasso(lf, "y"),
+    "`rfe`": lambda lf: fsel.rfe(lf, "y"),
+    "`validate`, a function": lambda lf: fsel.validate(
+        lf, partial(fsel.stepwise, target="y"), folds=2
+    ),
 }
+FEW = ["Polars' `sum`", "`rank`", "`mutual_info`", "`stepwise`"]
 
 
 def tall(folder):
     return write_parquet_files(folder, 100, 200_000, 50)
 
 
-def csv(folder):
+def pipeline(folder, times=1):
+    return pl.scan_parquet(tall(folder) * times).filter(pl.col("y") > -5).with_columns(pl.all() * 2)
+
+
+def mixed(folder):
+    """Gaps, text of 5 and 100 levels, and a level of one row."""
+    paths = [Path(folder) / f"mixed{index}" for index in range(10)]
+    for index, (path, plain) in enumerate(zip(paths, tall(folder), strict=False)):
+        if not path.exists():
+            pl.read_parquet(plain).with_columns(
+                pl.when(pl.col("x1") > -1.6).then("x1"),
+                "level " + (pl.col("x2").rank("dense") % 5).cast(str),
+                "level " + (pl.col("x3").rank("dense") % 100).cast(str),
+            ).write_parquet(path, compression="uncompressed")
+            if not index:
+                once = pl.read_parquet(path, n_rows=1).with_columns(x2=pl.lit("once"))
+                once.write_parquet(Path(folder) / "once")
+    return pl.scan_parquet([Path(folder) / "once", *paths * 10])
+
+
+def csv(folder, times):
     path = Path(folder) / "part.csv"
     if not path.exists():
         pl.scan_parquet(tall(folder)[:10]).sink_csv(path)
-    return path
+    return pl.scan_csv([path] * times)
 
 
 def wide(folder):
@@ -65,30 +99,32 @@ def levels(folder):
     return pl.scan_parquet(path)
 
 
+NAMED = {
+    "`fit`, the levels as a term": lambda lf: fsel.fit(lf, "y", ["x0", "level"]),
+    "`stepwise`, the levels as a term": lambda lf: fsel.stepwise(lf, "y", include="level"),
+}
 DATA = {
-    "parquet": ("20M × 50, Parquet", lambda f: pl.scan_parquet(tall(f)), list(CALLS)[:-2]),
-    "tenfold": (
-        "200M × 50, Parquet",
-        lambda f: pl.scan_parquet(tall(f) * 10),
-        ["rank", "mutual_info", "stepwise"],
-    ),
-    "csv": ("20M × 50, CSV", lambda f: pl.scan_csv([csv(f)] * 10), ["rank", "stepwise"]),
-    "wide": ("100k × 2,000, Parquet", wide, ["rank", "mutual_info", "stepwise"]),
-    "levels": ("2M × 10 and 5,000 levels", levels, ["rank", "mutual_info", *list(CALLS)[-2:]]),
+    "parquet": (lambda folder: pl.scan_parquet(tall(folder)), CALLS),
+    "pipeline": (pipeline, CALLS),
+    "mixed": (mixed, CALLS),
+    "csv": (partial(csv, times=10), [*FEW, "`prune`", "`mrmr`", "`stepwise`, cv"]),
+    "tenfold": (lambda folder: pl.scan_parquet(tall(folder) * 10), [*FEW, "`prune`", "`mrmr`"]),
+    "tenfold-pipeline": (partial(pipeline, times=10), ["`stepwise`, cv"]),
+    "tenfold-csv": (partial(csv, times=100), ["`stepwise`"]),
+    "wide": (wide, FEW),
+    "levels": (levels, [*FEW[1:], *NAMED]),
 }
 
 
 def measure(folder, data, name):
-    title, scan, _ = DATA[data]
-
     def run():
-        result = CALLS[name](scan(folder).fsel)
+        result = (CALLS | NAMED)[name](DATA[data][0](folder))
         if isinstance(result, pl.LazyFrame):
             result.collect()
 
     start = time.perf_counter()
     peak = peak_memory(run)
-    print(f"| {title} | `{name}` | {time.perf_counter() - start:.1f} | {peak / 1e9:.2f} |")
+    print(f"| {data} | {name} | {time.perf_counter() - start:.1f} | {peak / 1e9:.2f} |")
 
 
 if __name__ == "__main__":
@@ -98,6 +134,7 @@ if __name__ == "__main__":
     print("| Data | Call | Seconds | Peak GB |\n|---|---|--:|--:|", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         for data in sys.argv[1:] or DATA:
-            DATA[data][1](folder)  # Written here, so that writing is not measured.
-            for name in DATA[data][2]:
+            # Written and read once here, so that neither writing nor a cold disk is measured.
+            DATA[data][0](folder).select(pl.selectors.numeric()).head(20_000_000).sum().collect()
+            for name in DATA[data][1]:
                 subprocess.run([sys.executable, __file__, "--here", folder, data, name], check=True)

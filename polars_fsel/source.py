@@ -84,19 +84,25 @@ class Source:
         """The number of rows. Polars answers from memory or Parquet's metadata where it can."""
         if isinstance(self.frame, pl.DataFrame):
             return self.frame.height
-        return int(self.frame.select(pl.len()).collect().item())
+        try:
+            return int(self.frame.select(pl.len()).collect().item())
+        except pl.exceptions.ComputeError:  # It counts in 32 bits. Any other error comes again.
+            ones = pl.first().is_null().cast(pl.Int64).clip(1)
+            return int(self.frame.select(ones.sum()).collect().item())
 
-    def batches(self, names: Sequence[str], *, every_row: bool = False) -> Iterator[pl.DataFrame]:
+    def batches(
+        self, names: Sequence[str], *, every_row: bool = False, in_place: bool = False
+    ) -> Iterator[pl.DataFrame]:
         """Scan these columns and the target, leaving out rows that have no target."""
         size = min(BATCH_ROWS, max(BATCH_CELLS // max(len(names), 1), 2048))
         if isinstance(self.frame, pl.DataFrame):  # Slices cost no memory, and fewer cost less time.
             size *= 4
-        return self._scan(names, size, every_row)
+        return self._scan(names, size, every_row, in_place)
 
     def whole(self, names: Sequence[str]) -> pl.DataFrame:
         """These columns and the target in memory, less the rows that have no target."""
         size = max(self.frame.height, 1) if isinstance(self.frame, pl.DataFrame) else BATCH_ROWS
-        return pl.concat(list(self._scan(names, size, False)) or [self.empty(names)])
+        return pl.concat(list(self._scan(names, size, False, True)) or [self.empty(names)])
 
     def blocks(self, names: Sequence[str], height: int) -> list[list[str]]:
         """Split columns into runs that are small enough to hold whole."""
@@ -109,7 +115,9 @@ class Source:
     def _with_target(self, names: Sequence[str]) -> list[str]:
         return list(dict.fromkeys(names if self.target is None else [*names, self.target]))
 
-    def _scan(self, names: Sequence[str], size: int, every_row: bool) -> Iterator[pl.DataFrame]:
+    def _scan(
+        self, names: Sequence[str], size: int, every_row: bool, in_place: bool
+    ) -> Iterator[pl.DataFrame]:
         frame, names = self.frame, self._with_target(names)
         text = [n for n in names if type(self.dtypes[n]) is pl.String and n not in self._watches]
         self._watches.update({name: NumberWatch() for name in text})
@@ -119,7 +127,10 @@ class Source:
             total = None
             frame = frame.select(cs.by_name(names)) if len(names) < len(self.dtypes) else frame
         self.rows, self.skipped, only = 0, 0, None
-        with stream(frame, size) as batches, progress("Scanning", "rows", total) as advance:
+        with (
+            stream(frame, size, in_place=in_place) as batches,
+            progress("Scanning", "rows", total) as advance,
+        ):
             for index, batch in enumerate(batches):
                 advance(batch.height)
                 batch = batch if batch.columns == names else batch[names]

@@ -10,10 +10,11 @@ from operator import methodcaller as call
 import polars as pl
 import pytest
 from polars.io.plugins import register_io_source
-from polars.testing import assert_frame_equal
+from polars.testing import assert_frame_equal, assert_series_equal
 from threadpoolctl import threadpool_info
 
 import polars_fsel as fsel
+from polars_fsel.resolve import resolve
 from polars_fsel.streaming import stream
 from polars_fsel.threads import one_blas_thread
 from tests.support import CountingSource, collected, mixed, noise
@@ -34,6 +35,7 @@ COUNT = LOOK = 1  # A count of the rows, or a look at the target, is a scan of a
         (call("anova_f", "y", ["g", "h"]), 1),
         (call("chi2", "y"), COUNT + 1),
         (call("entropy"), COUNT + 1),
+        (call("entropy", group_by="g"), 2),
         (call("mutual_info", "y"), COUNT + 1),
         (call("mutual_info", "y", estimator="knn"), COUNT + 1),
         (call("information_gain", "y"), COUNT + 1),
@@ -56,6 +58,7 @@ COUNT = LOOK = 1  # A count of the rows, or a look at the target, is a scan of a
         (call("cross_products", "y", groups="g"), 2),
         (call("cross_products", "y", engine="polars"), 2),
         (call("fit", "y"), 1),
+        (call("fit", "y", [fsel.interaction("a", "g")]), 2),
         (call("fit", "y", validation=0.2), 2),
         (call("compare", "y", [["a"], ["b"], NUMBERS], criteria=["press", "cv"]), 2),
         (call("stepwise", "y"), 1),
@@ -229,3 +232,35 @@ def test_too_many_levels_or_groups(form):
             collected(method(df.fsel))
     with pytest.raises(fsel.LimitError, match="GB"):
         df.fsel.fit("y", pl.col("id").cast(str))
+
+
+def test_rows_are_counted_in_64_bits(tmp_path):
+    pl.select(x=pl.repeat(True, 50_000_000)).write_parquet(tmp_path / "part", row_group_size=10**6)
+    frame = pl.scan_parquet([tmp_path / "part"] * 87)
+    assert resolve(frame, None, None, target_kinds=None).height() == 4_350_000_000
+
+
+@pytest.mark.parametrize("target", ["y", "g"])
+def test_long_columns_are_ranked_without_being_held(monkeypatch, form, target):
+    df = mixed(5000).select(
+        "a", "gappy", "g", "y", rare=pl.col("b").clip(2), count=pl.col("c") // 1
+    )
+    df = df.with_columns(pl.col("y").exp(), g=df["g"].scatter(3, "once"))
+    exact = df.fsel.rank(target).sort("feature")
+    monkeypatch.setattr("polars_fsel.scores.rank.EXACT_ROWS", 100)
+    monkeypatch.delattr("polars_fsel.source.Source.whole")
+    rough = collected(form(df).fsel.rank(target)).sort("feature")
+    assert "anova_ranks" in rough["test"]
+    assert_frame_equal(rough.drop("^._value$"), exact.drop("^._value$"))
+    assert_series_equal(rough["p_value"].log(), exact["p_value"].log(), rel_tol=0.02, abs_tol=0.1)
+
+
+def test_columns_past_the_limit_of_levels_are_noted():
+    row = pl.int_range(1_100_000)
+    df = pl.select(id=pl.when(row > 9).then(row / 2), half=row % 2 * 0.5, third=row % 3)
+    table = df.lazy().fsel.entropy(base=2).collect()
+    assert table.select("feature", pl.col("entropy").round(3), "n", "note").rows() == [
+        ("third", 1.585, 1_100_000, None),
+        ("half", 1.0, 1_100_000, None),
+        ("id", None, 1_099_990, "more than 1,000,000 levels"),
+    ]

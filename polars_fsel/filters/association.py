@@ -9,7 +9,7 @@ from polars_fsel.errors import DataError
 from polars_fsel.filters.outcome import refuse_bad_data, require_rows, unscored
 from polars_fsel.numerics import Array
 from polars_fsel.scores.anova import anova_score
-from polars_fsel.scores.binning import ByValue
+from polars_fsel.scores.binning import ByValue, Uncountable
 from polars_fsel.scores.chi2 import chi2_test
 from polars_fsel.scores.contingency import Contingency
 from polars_fsel.scores.counts import Batch, Coded
@@ -103,7 +103,9 @@ class Information:
         self.set_aside: dict[str, str] = {}
         for name, levels in zip(source.features, tables.x.levels, strict=True):
             coder = coded.coders[name]
-            many = isinstance(coder, ByValue) and source.too_many_levels(name, coder.size - 1)
+            many = isinstance(coder, ByValue | Uncountable) and source.too_many_levels(
+                name, coder.size - 1
+            )
             if many or levels < 2:
                 self.set_aside[name] = many or CONSTANT
         self.names = [name for name in source.features if name not in self.set_aside]

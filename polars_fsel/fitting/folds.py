@@ -76,7 +76,7 @@ class Folding:
         if self.groups is None:
             return ids(self.column).cast(pl.String)
         folds = pl.select(dealt(pl.int_range(len(self.groups)), self.count, self.seed))
-        return ids(self.column).replace_strict(self.groups, folds.to_series(), default=None)
+        return ids(self.column).replace_strict(self.groups, folds.to_series())
 
     def name(self, label: object) -> str:
         if label is None:

@@ -166,7 +166,7 @@ def polars_survey(rows: Rows) -> list[Key]:
 def polars_sums(rows: Rows, sums: Sums, preconditioner: Preconditioner | None = None) -> None:
     source, index = rows.source, sums.index
     origins = dict(zip(rows.numbers, np.nan_to_num(rows.origins).tolist(), strict=True))
-    root = pl.repeat(1.0, pl.len())
+    root = pl.lit(1.0, pl.Float64)
     if rows.spec.weights is not None:
         root = values_of(source.typed(rows.spec.weights)).sqrt()
 
@@ -180,8 +180,8 @@ def polars_sums(rows: Rows, sums: Sums, preconditioner: Preconditioner | None = 
                 column = column * (x.is_null() if part is None else x.eq_missing(part))
         return column.alias(str(index[key]))
 
-    query = source.frame.lazy().filter(rows.usable())
-    query = query.select(*map(raw, index), fold=rows.folding.label(rows.position()))
+    query, position = rows.numbered(source.frame.lazy())
+    query = query.select(*map(raw, index), fold=rows.folding.label(position))
     if preconditioner is not None:  # Forward substitution, a column at a time.
         names = [str(index[key]) for key in (*preconditioner.sparse, *preconditioner.dense)]
         weights = np.vstack([preconditioner.slopes, preconditioner.triangle]).T.tolist()

@@ -105,13 +105,13 @@ def _same_columns(held: Frame, source: Source, spec: Spec) -> Source:
 
 def _split(source: Source, spec: Spec, options: ModelOptions) -> tuple[Source, Source]:
     """The training rows and the held-out rows, by a Boolean column or a share."""
+    frame = source.frame.lazy()
     if "validation" in source.roles:
         held = col(source.roles["validation"][0]).fill_null(False)
     else:
-        position = Rows(source, replace(spec, missing="indicator")).position()
+        frame, position = Rows(source, replace(spec, missing="indicator")).numbered(frame)
         share = float(options["validation"])  # type: ignore[arg-type]
         held = held_out(position, share, options.get("seed", 0))
-    frame = source.frame.lazy()
     return source.over(frame.filter(~held)), source.over(frame.filter(held))
 
 

@@ -10,6 +10,8 @@ import polars as pl
 from scipy import sparse
 
 from polars_fsel.columns import (
+    FrameT,
+    col,
     floats,
     is_present,
     ones_and_deviations,
@@ -70,9 +72,14 @@ class Rows:
             tests.append(values_of(typed(spec.weights)).fill_null(0) != 0)
         return pl.all_horizontal(tests or [True])
 
-    def position(self, *, original: bool = False) -> pl.Expr:
-        """Each usable row's position among them, in 64 bits. Other rows share a neighbour's."""
-        return (self.usable(original=original).cast(pl.Int64).cum_sum() - 1).clip(0) + self.offset
+    def numbered(self, frame: FrameT, *, original: bool = False) -> tuple[FrameT, pl.Expr]:
+        """A frame's usable rows, and their positions.
+
+        A row index streams. A running count beside other columns makes Polars hold those.
+        """
+        name = unused_name("position", self.source.dtypes)
+        rows = frame.filter(self.usable(original=original)).with_row_index(name)
+        return rows, col(name).cast(pl.Int64) + self.offset
 
     def pieces(self) -> Generator[tuple[str, pl.DataFrame], None, None]:
         """One scan: runs of usable rows, each within one fold."""

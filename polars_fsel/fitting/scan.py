@@ -43,9 +43,9 @@ def cross_products(
     `folds=` keeps the sums by fold, for `cv` and `validate`. See `ScanOptions` for the rest.
 
     One scan. A second refines the sums if the columns are so nearly dependent that digits were
-    lost. `missing="drop"` repeats this once it has found gaps; `groups=` first reads its column,
-    as parts with numbered folds first count their rows; and `engine="polars"` first looks for
-    levels and gaps.
+    lost, as with the interaction of a number and a categorical. `missing="drop"` repeats this
+    once it has found gaps; `groups=` first reads its column, as parts with numbered folds first
+    count their rows; and `engine="polars"` first looks for levels and gaps.
 
     >>> df = pl.DataFrame({"x": [1, 2, 3, 4, 5, 6], "y": [1, 3, 2, 5, 4, 6]})
     >>> df[:2].fsel.cross_products("y") + df[2:].fsel.cross_products("y")

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import polars.selectors as cs
 
-from polars_fsel.columns import Frame, IntoColumn, col, unused_name, values_of
+from polars_fsel.columns import Frame, IntoColumn, values_of
 from polars_fsel.errors import ArgumentError, ArgumentTypeError, DataError
 from polars_fsel.fitting.criteria import FROM_ROWS
 from polars_fsel.fitting.fits import fit
@@ -171,19 +171,18 @@ def _of_function(
 
     rows = _rows(frame, whole, options)
     source, folding = rows.source, folding_for([rows.source], options)
-    name = unused_name("fold", source.dtypes)
-    label = folding.label(rows.position(original=True), lambda ids: source.original(ids)[0])
-    labelled = frame.with_columns(label.cast(pl.String).alias(name))
-    labels = labelled.lazy().filter(rows.usable(original=True)).select(col(name).unique().sort())
-    for fold in map(folding.name, labels.collect().to_series()):
-        training = labelled.filter(col(name).ne_missing(fold)).select(shown)
+    numbered, position = rows.numbered(frame, original=True)  # type: ignore[type-var]
+    label = folding.label(position, lambda ids: source.original(ids)[0]).cast(pl.String)
+    labels = numbered.lazy().select(label.unique().sort()).collect().to_series()
+    for fold in map(folding.name, labels):
+        training = numbered.filter(label != fold).select(shown)
         selection = _run(select, training)
         if isinstance(selection, SearchResult):
             model = selection.model
         else:
             model = fit(training, *_inputs(selection))
         _require_unchanged(model, _errors(model, rows, training))
-        held = labelled.filter(col(name) == fold)
+        held = numbered.filter(label == fold)
         yield _Outcome(fold, *_errors(model, rows, held), selection.features)
 
 
@@ -216,17 +215,15 @@ def _rows(frame: Frame, selection: Selection, options: ModelOptions) -> Rows:
 
 
 def _errors(model: LinearModel, rows: Rows, frame: Frame) -> tuple[int, float, float]:
-    """How many of a frame's rows are usable, their weight, and their sum of squared errors."""
+    """The number of a frame's rows, their weight, and their sum of squared errors."""
     source, spec = rows.source, rows.spec
     assert spec.target is not None
     y = values_of(source.original(spec.target))
     if model.positive_class is not None:
         y = (y.cast(pl.String) == model.positive_class).cast(pl.Float64)
     w = pl.lit(1.0) if spec.weights is None else values_of(source.original(spec.weights))
-    scored = frame.lazy().select(
-        error=(y - model.predict()) ** 2, w=w, usable=rows.usable(original=True)
-    )
-    totals = scored.filter("usable").select(pl.len(), pl.col("w").sum(), pl.col("error").dot("w"))
+    scored = frame.lazy().select(error=(y - model.predict()) ** 2, w=w)
+    totals = scored.select(pl.len(), pl.col("w").sum(), pl.col("error").dot("w"))
     return totals.collect().row(0)
 
 

@@ -16,8 +16,9 @@ from polars_fsel.columns import (
     are_labels,
     floats,
     kind_of,
+    present,
 )
-from polars_fsel.levels import Levels
+from polars_fsel.levels import MAX_GROUPS, Levels
 from polars_fsel.numerics import Array
 
 
@@ -87,6 +88,16 @@ class ByEdges:
         if not finite:
             self.finite = False
         return codes
+
+
+class Uncountable:
+    """For a column with more distinct values than the limit. It tells only which are present."""
+
+    finite, size = True, MAX_GROUPS + 2
+
+    def encode(self, column: pl.Series) -> Array:
+        kept = present(column)
+        return np.ones(len(column), np.uint8) if kept is None else kept.astype(np.uint8)
 
 
 def coder_for(column: pl.Series, bins: int | None) -> Coder:

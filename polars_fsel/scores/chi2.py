@@ -56,6 +56,7 @@ def chi2(
     counts. Where an expected count is under 5, the p-value comes from the statistic's exact mean
     and variance under shuffling. A score uses the rows that have its feature and the target.
     It counts the rows, then takes one scan; two past a million rows.
+    `group_by` takes a scan to find the groups, and one for each run of them that fits in memory.
 
     >>> df = pl.DataFrame({"x": list("aabb") * 10, "y": [0, 0, 1, 1] * 10})
     >>> df.fsel.chi2("y").select("chi2", "df", "cramers_v").rows()

@@ -28,6 +28,7 @@ def correlations(
 
     A pair uses the rows that have both. Where r is undefined it is null, and the pair is listed
     only if `min_abs_r` is 0. One scan; Spearman holds the columns whole.
+    `group_by` takes a scan to find the groups, and one for each run of them that fits in memory.
 
     >>> df = pl.DataFrame({"a": [1, 2, 3, 4], "b": [8, 6, 4, 2], "c": [1, 3, 2, 4]})
     >>> df.fsel.correlations(min_abs_r=0.9).rows()

@@ -10,7 +10,7 @@ from scipy import sparse
 from polars_fsel.columns import present, series
 from polars_fsel.levels import MAX_GROUPS, too_many_groups
 from polars_fsel.numerics import Array
-from polars_fsel.scores.binning import ByValue, Coder, coder_for
+from polars_fsel.scores.binning import ByValue, Coder, Uncountable, coder_for
 from polars_fsel.scores.contingency import Contingency, Counts
 from polars_fsel.scores.sample import EXACT_ROWS, survey
 from polars_fsel.scores.sheet import CONSTANT, CONSTANT_TARGET, INFINITE, NO_ROWS, Sheet
@@ -88,6 +88,8 @@ class Coded:
 
         def learn(name: str) -> tuple[Coder, Array, Coder | None]:
             column, own = series(rows, name), None
+            if len(distinct.get(name, ())) > MAX_GROUPS:
+                return Uncountable(), np.zeros(0, np.uint8), None
             bins = self._target_bins if name == target else self._bins
             if rebin and self._target is not None and (kept := present(column)) is not None:
                 target_rows = self._target.filter(kept)
@@ -161,7 +163,7 @@ def joint_counts(
     Once the caller has put in a run's scores, those that do not stand are struck out.
     """
     source, height = sheet.source, sheet.source.height() if names else 0
-    for run in source.blocks(names, height) if height <= EXACT_ROWS else [list(names)]:
+    for run in _runs(source, names, height, bins):
         coded = Coded(source, run, height, bins, classes)
         tables = Contingency.of(coded.tables(run, coded.against_target), skip_missing=True)
         yield run, tables
@@ -173,6 +175,15 @@ def joint_counts(
                 sheet.void(name, INFINITE)
             elif isinstance(coder, ByValue) or coder.size > MAX_GROUPS:
                 sheet.check_levels(name, coder.size - 1)
+
+
+def _runs(source: Source, names: Sequence[str], height: int, bins: int | None) -> list[list[str]]:
+    if height <= EXACT_ROWS:
+        return source.blocks(names, height)
+    # Without bins, a column of floats is likely to bring as many levels as the limit allows.
+    many = dict.fromkeys(name for name in names if bins is None and source.dtypes[name].is_float())
+    first, *rest = source.blocks(list(many), MAX_GROUPS) or [[]]
+    return [[name for name in names if name not in many] + first, *rest]
 
 
 def note_counts(sheet: Sheet, names: list[str], tables: Contingency) -> None:

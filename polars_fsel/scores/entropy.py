@@ -48,7 +48,9 @@ def entropy(
     """Each feature's entropy, −Σ p log p over its classes, largest first.
 
     Every distinct value is a class, unless `bins` is given. Missing values are left out.
-    It counts the rows, then takes one scan; two past a million rows.
+    It counts the rows, then takes one scan; two past a million rows, and without `bins`, two for
+    every 16 columns of floats.
+    `group_by` takes a scan to find the groups, and one for each run of them that fits in memory.
 
     >>> pl.DataFrame({"x": list("aabb")}).fsel.entropy(base=2).rows()
     [('x', 1.0, 2, 4, None)]

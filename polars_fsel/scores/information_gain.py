@@ -38,6 +38,7 @@ def information_gain(
 
     A score uses the rows that have its feature and the target. It counts the rows, and then
     reads a few whole columns at a time.
+    `group_by` takes a scan to find the groups, and one for each run of them that fits in memory.
 
     >>> df = pl.DataFrame({"x": [0.1 * i for i in range(20)], "y": ["a"] * 10 + ["b"] * 10})
     >>> df.fsel.information_gain("y", base=2).select("information_gain", "levels").rows()

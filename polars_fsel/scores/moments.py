@@ -109,7 +109,9 @@ def scan_moments(source: Source, jobs: Sequence[Job]) -> pl.DataFrame | None:
     names = [name for job in jobs for name in (*job.columns, job.classes) if name is not None]
 
     def tasks() -> Iterator[Callable[[], Callable[[], None]]]:
-        for batch in source.batches(names + keys + source.unsuited_text(), every_row=True):
+        read = names + keys + source.unsuited_text()
+        in_place = not keys and source.are_plain(read)
+        for batch in source.batches(read, every_row=True, in_place=in_place):
             codes = groups.codes(batch) if groups else None
             keep = None if source.target is None else present(series(batch, source.target))
             for job in jobs:

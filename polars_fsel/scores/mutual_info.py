@@ -56,6 +56,7 @@ def mutual_info(
 
     A score uses the rows that have its feature and the target. It counts the rows, then takes
     one scan; two past a million rows. kNN reads a few whole columns at a time.
+    `group_by` takes a scan to find the groups, and one for each run of them that fits in memory.
 
     >>> df = pl.DataFrame({"a": list("abab"), "b": list("aabb"), "y": [0, 0, 1, 1]})
     >>> df.fsel.mutual_info("y", base=2).select("feature", "mutual_info").rows()

@@ -42,6 +42,7 @@ def profile(
     only up to 32. `note` points out constants, names and IDs, row counters, infinities and
     numbers read as text. The target's `missing` counts rows that the other counts leave out.
     One scan.
+    `group_by` takes a scan to find the groups, and one for each run of them that fits in memory.
 
     >>> df = pl.DataFrame({"row": [1, 2, 3, 4, 5], "g": ["a", "b", "a", None, "a"]})
     >>> df.fsel.profile().select("feature", "kind", "missing", "levels").rows()

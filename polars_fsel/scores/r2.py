@@ -94,7 +94,7 @@ def _fill(source: Source, method: Method) -> Sheet:
         put_correlation(sheet, job.columns, job.moments)
     else:
         sheet = Sheet(source)
-        for names, ranks in ranked(source, source.features):
+        for names, ranks in ranked(source, source.features, source.height()):
             job = Job(ranks.features, paired=ranks.target)
             scan_moments(ranks, [job])
             put_correlation(sheet, names, job.moments)

@@ -1,5 +1,6 @@
 """One table for columns of every kind, each with the test that suits it."""
 
+from collections.abc import Iterable
 from functools import partial
 from itertools import compress
 from operator import not_
@@ -16,8 +17,8 @@ from polars_fsel.scores.chi2 import put_chi2
 from polars_fsel.scores.counts import joint_counts
 from polars_fsel.scores.moments import Job, scan_moments
 from polars_fsel.scores.r2 import put_correlation
-from polars_fsel.scores.ranks import ranked
-from polars_fsel.scores.sample import check_task, target_is_classes
+from polars_fsel.scores.ranks import ranked, roughly_ranked
+from polars_fsel.scores.sample import EXACT_ROWS, check_task, target_is_classes
 from polars_fsel.scores.sheet import Sheet
 from polars_fsel.scores.skew import Skews, skewed_log_p
 from polars_fsel.scores.table import Score, score_table
@@ -45,7 +46,8 @@ def rank(
 
     A score uses the rows that have its feature and the target. One scan, and up to two of a
     numeric target alone. A lopsided target adds one, to allow for skewed features; chi-square
-    tests cost what `chi2` does; and tests of ranks read a few whole columns at a time.
+    tests and tests of ranks each cost what `chi2` does.
+    `group_by` takes a scan to find the groups, and one for each run of them that fits in memory.
 
     >>> df = pl.DataFrame({"x": [1, 3, 2, 5, 4] * 2, "g": list("aaaaabbbbb"), "y": range(10)})
     >>> df.fsel.rank("y").select("feature", "test").rows()
@@ -68,7 +70,7 @@ def _fill(source: Source, task: Task) -> Sheet:
 
     by_moments = numbers if classes else source.features
     fragile = _test(sheet, source, by_moments, classes, on_ranks=False)
-    for run, ranks in ranked(source, fragile) if fragile else ():
+    for run, ranks in _on_ranks(source, fragile, classes) if fragile else ():
         _test(sheet, ranks, run, classes, on_ranks=True)
 
     if classes and categories:
@@ -78,6 +80,15 @@ def _fill(source: Source, task: Task) -> Sheet:
     sheet.note_misread()
     sheet.put(sheet.features, q_value=q_values(sheet["p_value"][:, 0]))
     return sheet
+
+
+def _on_ranks(
+    source: Source, names: list[str], classes: bool
+) -> Iterable[tuple[list[str], Source]]:
+    assert source.target is not None
+    if (height := source.height()) <= EXACT_ROWS:
+        return ranked(source, names, height)
+    return [(names, roughly_ranked(source, names, names if classes else [source.target], height))]
 
 
 def _by_kind(source: Source, names: list[str]) -> tuple[list[str], list[str]]:

@@ -1,14 +1,18 @@
 """Midranks, on the rows that have both the feature and the target."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import polars as pl
 
-from polars_fsel.columns import every_series, floats, present, series
+from polars_fsel.columns import col, every_series, floats, present, series
 from polars_fsel.numerics import Array
+from polars_fsel.scores.binning import coder_for
+from polars_fsel.scores.sample import survey
 from polars_fsel.source import Source
 from polars_fsel.threads import per_column
+
+_BINS = 32  # So many keep 99.9% of the variance of the ranks.
 
 
 def midranks(column: pl.Series) -> Array:
@@ -29,11 +33,11 @@ def with_ranks(block: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
     return pl.DataFrame(every_series(block) | replaced)
 
 
-def ranked(source: Source, names: Sequence[str]) -> Iterator[tuple[list[str], Source]]:
+def ranked(source: Source, names: Sequence[str], height: int) -> Iterator[tuple[list[str], Source]]:
     """Runs of features, each as a source in which the numeric columns have become ranks."""
     assert source.target is not None
     watched = source.unsuited_text()
-    for block_names in source.blocks(names, source.height()) or [[]]:
+    for block_names in source.blocks(names, height) or [[]]:
         block = source.whole(block_names + watched)
         watched = []
         masks = {name: present(series(block, name)) for name in block_names}
@@ -45,3 +49,28 @@ def ranked(source: Source, names: Sequence[str]) -> Iterator[tuple[list[str], So
             rows = with_ranks(rows, [name for name in columns if not source.is_text(name)])
             if run:
                 yield run, Source(rows, dict(rows.schema), source.target, run)
+
+
+def roughly_ranked(source: Source, names: list[str], numbers: list[str], height: int) -> Source:
+    """These features, with each of `numbers` as the midrank of its bin, so that it streams.
+
+    A test only needs a bounded transform that keeps the order. Finding the bins takes one scan.
+    """
+    sample, distinct = survey(source, numbers, height, _BINS)
+    ranks = [
+        col(name).map_batches(
+            _bin_ranks(pl.concat([series(sample, name), distinct[name]])),
+            pl.Float64,
+            is_elementwise=True,
+        )
+        for name in numbers
+    ]
+    dtypes = source.dtypes | dict.fromkeys(numbers, pl.Float64())
+    return Source(source.frame.lazy().with_columns(ranks), dtypes, source.target, names)
+
+
+def _bin_ranks(sample: pl.Series) -> Callable[[pl.Series], pl.Series]:
+    coder = coder_for(sample, _BINS)
+    counts = np.bincount(coder.encode(sample), minlength=coder.size)[1:]
+    ranks = np.append(np.nan, np.cumsum(counts) - counts / 2)
+    return lambda column: pl.Series(ranks[coder.encode(column.alias(""))])

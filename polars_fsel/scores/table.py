@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import polars.selectors as cs
 
-from polars_fsel.columns import FrameT, col, unused_name
+from polars_fsel.columns import FrameT, col, series, unused_name
 from polars_fsel.levels import MAX_GROUPS, too_many_groups
 from polars_fsel.scores.sheet import LAST_FIELDS, Fields, Sheet, key_names, with_keys
 from polars_fsel.source import HELD_CELLS, Source
@@ -82,9 +82,14 @@ def _each_group(source: Source, keys: list[str]) -> Iterator[tuple[pl.DataFrame,
         rows = frame
         if chosen.height < sizes.height:
             on = [col(key) for key in keys]
-            rows = frame.join(chosen.lazy(), on, "semi", nulls_equal=True, maintain_order="left")
+            # The filter does nothing that the join does not, but the reader can apply it.
+            near = [col(k).is_in(series(chosen, k).implode(), nulls_equal=True) for k in keys]
+            rows = frame.filter(near).join(
+                chosen.lazy(), on, "semi", nulls_equal=True, maintain_order="left"
+            )
         if run < 0:
             yield chosen, replace(source, frame=rows, roles={})
         else:
-            for group in rows.collect().partition_by(cs.by_name(keys)):
+            held = Source(rows, source.dtypes, None, [])
+            for group in held.whole(source.empty(used).columns).partition_by(cs.by_name(keys)):
                 yield group[keys].head(1), replace(source, frame=group, roles={})

@@ -24,6 +24,7 @@ def vif(
 
     Gaps are filled with the mean, so no row is lost, and `n` counts the values present.
     Two scans; three if the columns are nearly dependent.
+    `group_by` takes a scan to find the groups, and one for each run of them that fits in memory.
 
     >>> df = pl.DataFrame({"a": [1, 2, 3, 4], "b": [1, 3, 2, 4]})
     >>> df.fsel.vif().select("feature", pl.col("vif").round(3)).rows()
