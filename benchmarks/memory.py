@@ -66,8 +66,8 @@ def mixed(folder):
         if not path.exists():
             pl.read_parquet(plain).with_columns(
                 pl.when(pl.col("x1") > -1.6).then("x1"),
-                "level " + (pl.col("x2").rank("dense") % 5).cast(str),
-                "level " + (pl.col("x3").rank("dense") % 100).cast(str),
+                x2="level " + (pl.col("x2").rank("dense") % 5).cast(str),
+                x3="level " + (pl.col("x3").rank("dense") % 100).cast(str),
             ).write_parquet(path, compression="uncompressed")
             if not index:
                 once = pl.read_parquet(path, n_rows=1).with_columns(x2=pl.lit("once"))
