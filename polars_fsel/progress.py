@@ -44,3 +44,4 @@ def progress(label: str, unit: str, total: int | None = None) -> Iterator[Callab
     finally:
         if bar is not None:
             bar.close()
+            bar = None  # Or a traceback would keep it, and finalise it during Ctrl-C.

@@ -13,7 +13,7 @@ from polars_fsel.misreads import NumberWatch, refuse_totals
 from polars_fsel.progress import progress
 from polars_fsel.streaming import stream
 
-BATCH_ROWS = 100_000  # What Polars' own batches aim at, so they pass through uncopied.
+BATCH_ROWS = 100_000  # About a Parquet row group, as Polars writes them.
 BATCH_CELLS = 10_000_000
 HELD_CELLS = 16_000_000
 MAX_SQUARE = 20_000

@@ -12,6 +12,7 @@ _LEAST_ROWS = 1024  # In a chunk. Below this, the cost of each column of each ch
 _SETTING = "POLARS_IDEAL_MORSEL_SIZE"
 _lock = threading.RLock()  # The collector may close a dropped scan while this thread holds it.
 _wanted: list[int] = []
+_ours: set[str] = set()
 
 
 @contextmanager
@@ -37,16 +38,22 @@ def stream(frame: Frame, size: int, *, in_place: bool = False) -> Iterator[Itera
 
 @contextmanager
 def _chunks_of(rows: int) -> Iterator[None]:
-    """The setting is process-wide, so the least of the running scans' holds, or the user's own."""
     with _lock:
-        ours = bool(_wanted) or _SETTING not in pl.Config.state(if_set=True, env_only=True)
-        if ours:
-            _wanted.append(rows)
-            pl.Config.set_streaming_chunk_size(min(_wanted))
+        _wanted.append(rows)
+        _apply()
     try:
         yield
     finally:
-        if ours:
-            with _lock:
-                _wanted.remove(rows)
-                pl.Config.set_streaming_chunk_size(min(_wanted, default=None))
+        with _lock:
+            _wanted.remove(rows)
+            _apply()
+
+
+def _apply() -> None:
+    """The setting is process-wide, so the least of the running scans' holds, or the user's own."""
+    current = pl.Config.state(if_set=True, env_only=True).get(_SETTING)
+    if current is None or current in _ours:
+        # One less, to tell it from the round numbers that people choose.
+        rows = min(_wanted) - 1 if _wanted else None
+        _ours.add(str(rows))
+        pl.Config.set_streaming_chunk_size(rows)

@@ -17,7 +17,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _lock, _callers = threading.Lock(), 0
-_spare, _held_by_spare = ThreadPoolExecutor(1), ExitStack()
+_spare: threading.Thread | None = None
+_meeting = threading.Barrier(2)
 
 
 def thread_count() -> int:
@@ -36,11 +37,11 @@ def one_blas_thread() -> Iterator[None]:
     The setting is process-wide, and only the thread that changes it may restore it. So the first
     caller does both, and if others are still at work then, a spare thread holds it for them.
     """
-    global _callers
+    global _callers, _spare
     own = ExitStack()
     with _lock:
         if first := not _callers:
-            _limit_blas(own)
+            own.enter_context(_blas().limit(limits=1))
         _callers += 1
     try:
         yield
@@ -49,13 +50,18 @@ def one_blas_thread() -> Iterator[None]:
             _callers -= 1
             own.close()
             if first and _callers:
-                _spare.submit(_limit_blas, _held_by_spare).result()
-            elif not first and not _callers:
-                _spare.submit(_held_by_spare.close).result()
+                _spare = threading.Thread(target=_hold_until_done, daemon=True)
+                _spare.start()
+                _meeting.wait()
+            elif not first and not _callers and _spare is not None:
+                _meeting.wait()
+                _spare.join()
 
 
-def _limit_blas(until: ExitStack) -> None:
-    until.enter_context(_blas().limit(limits=1))
+def _hold_until_done() -> None:
+    with _blas().limit(limits=1):
+        _meeting.wait()  # The limit is set.
+        _meeting.wait()  # The last caller is done.
 
 
 def few_blas_threads(cells: int) -> AbstractContextManager[None]:

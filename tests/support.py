@@ -83,6 +83,12 @@ class CountingSource:
         self.frame = pl.defer(read, schema=df.schema)
 
 
+def shuffling(df, seed=0):
+    """A LazyFrame whose rows come in a new order each time, as those of a join can."""
+    rng = np.random.default_rng(seed)
+    return pl.defer(lambda: df[rng.permutation(df.height)], schema=df.schema)
+
+
 def classes(values, bins=10):
     """The binning rule, from its definition."""
     values = np.asarray(values)

@@ -59,7 +59,7 @@ COUNT = LOOK = 1  # A count of the rows, or a look at the target, is a scan of a
         (call("cross_products", "y", engine="polars"), 2),
         (call("fit", "y"), 1),
         (call("fit", "y", [fsel.interaction("a", "g")]), 2),
-        (call("fit", "y", validation=0.2), 2),
+        (call("fit", "y", validation=0.2), 1),
         (call("compare", "y", [["a"], ["b"], NUMBERS], criteria=["press", "cv"]), 2),
         (call("stepwise", "y"), 1),
         (call("stepwise", "y", criterion="cv"), 1),
@@ -126,11 +126,18 @@ def test_polars_chunk_size_is_left_as_it_was(own):
             next(outer)
             during = chunk_setting()
             lf.fsel.stepwise("y")
-            assert chunk_setting() == during == str(own or 5000)
+            assert chunk_setting() == during == str(own or 4999)
         for method in (call("fit", "y"), call("drop_correlated"), call("mrmr", "y", k=1)):
             with pytest.raises(fsel.DataError) as held:
                 method(lf.with_columns(pl.col("a") / 0).fsel)
             assert held.traceback and chunk_setting() == before
+
+
+def test_a_chunk_size_set_during_a_scan_stays():
+    with pl.Config():
+        with stream(noise(10, "a").lazy(), 50_000):
+            pl.Config.set_streaming_chunk_size(777)
+        assert chunk_setting() == "777"
 
 
 def test_threads_and_nesting_neither_hang_nor_change_blas():

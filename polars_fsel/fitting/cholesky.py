@@ -3,13 +3,14 @@
 Squaring the columns squares their condition number. When the Cholesky factor shows that this
 cost digits, the rows are read again through its inverse, which leaves nearly orthonormal columns
 whose products lose nothing (shifted CholeskyQR2: Fukaya and others, 2020). Columns with a level
-in them stay sparse: an indicator is left as it is, since its sums are counts, and a number within
-a level is only centred there.
+in them stay sparse: an indicator is left as it is, since its sums are counts, and the numbers
+within a level are only made orthogonal there.
 """
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from scipy import sparse as sp
 from scipy.linalg import lapack
 
 from polars_fsel.fitting.gram import Preconditioner, Sums
@@ -36,22 +37,25 @@ def factors(
     indicators = [i for i, cell in enumerate(cells) if cell == i]
     within = [i for i, cell in enumerate(cells) if cell != i and keys[cell] != ONE]
     dense = [i for i, cell in enumerate(cells) if cell != i and keys[cell] == ONE and squares[i]]
-    sparse, homes = indicators + within, [cells[i] for i in within]
-    means = total[within, homes] / squares[homes].clip(np.finfo(float).tiny)
+    sparse = indicators + within
     change = _change_of_basis(total, sparse, dense) if dense else None
-    del total, squares
     if change is None:
+        del total, squares
         return {label: _pivoted(sums.pop(label))[0] for label in labels}
 
-    slopes, triangle = change
+    (slopes, triangle), (local, undo) = change, _within_cells(total, sparse, cells)
+    del total, squares
     numbered = [{keys[i]: place for place, i in enumerate(side)} for side in (sparse, dense)]
-    centres = {keys[i]: (keys[cells[i]], mean) for i, mean in zip(within, means, strict=True)}
     absent = {label: sums.gram(label).diagonal() == 0 for label in labels}
     sums.clear()
-    rescan(sums, Preconditioner(numbered[0], numbered[1], slopes, triangle, centres))
-    refined = {label: _in_tiers(sums.pop(label), [indicators, within, dense]) for label in labels}
-    for label, factor in refined.items():
-        factor[:, within] += factor[:, homes] * means
+    rescan(sums, Preconditioner(numbered[0], numbered[1], slopes, triangle, local))
+    refined = {}
+    for label in labels:
+        norms = np.sqrt(sums.gram(label).diagonal())
+        # Within a level, a column should now be as long as the indicator; far less is rounding.
+        norms[within] = np.maximum(norms, norms[cells])[within]
+        factor = refined[label] = _in_tiers(sums.pop(label), norms, [indicators, within, dense])
+        factor[:, within] = factor[:, sparse] @ undo[:, len(indicators) :]
         factor[:, dense] = factor[:, dense] @ triangle + factor[:, sparse] @ slopes
         factor[:, absent[label]] = 0  # Exactly, where undoing the change leaves rounding.
     return refined
@@ -78,13 +82,13 @@ def _pivoted(gram: Array, norms: Array | None = None) -> tuple[Array, Array]:
     return factor, pivots[:rank] - 1
 
 
-def _in_tiers(gram: Array, tiers: Sequence[list[int]]) -> Array:
+def _in_tiers(gram: Array, norms: Array, tiers: Sequence[list[int]]) -> Array:
     """A factor whose pivots come from each tier of columns in turn.
 
     A column that depends exactly on its own tier then has exact zeros below it. Otherwise its
     rounding, divided by a later small pivot, would pass for a dimension of its own.
     """
-    norms, rest, blocks = np.sqrt(gram.diagonal()), [i for tier in tiers for i in tier], []
+    rest, blocks = [i for tier in tiers for i in tier], []
     for tier in tiers:
         rest = rest[len(tier) :]
         own, basis = _pivoted(gram[np.ix_(tier, tier)], norms[tier])
@@ -116,3 +120,29 @@ def _change_of_basis(
     slopes = np.zeros((len(sparse), len(dense)))
     slopes[basis] = solve_upper(triangle, explained)
     return slopes, root * norms
+
+
+def _within_cells(
+    gram: Array, sparse: list[int], cells: list[int]
+) -> tuple[sp.csr_array, sp.csr_array]:
+    """The map that makes a cell's columns orthogonal and keeps its indicator, and its inverse."""
+    members: dict[int, list[int]] = {}
+    for place, column in enumerate(sparse):  # Indicators come first.
+        members.setdefault(cells[column], []).append(place)
+    order, maps, inverses = [], [], []
+    for places in members.values():
+        own = gram[np.ix_(*[[sparse[place] for place in places]] * 2)]
+        norms = np.sqrt(own.diagonal() + (own.diagonal() == 0))
+        own = own / np.outer(norms, norms) + 1e-13 * np.eye(len(own))
+        own[0, 0] = 1 + 1e-12  # So that the indicator is the first pivot.
+        # With pivoting, multiplying by the inverse is as stable as solving.
+        packed, pivots, rank, _ = lapack.dpstrf(own, tol=0)
+        packed[rank:] = 1e-7 * np.eye(len(own))[rank:]
+        triangle = np.triu(packed) * norms[pivots - 1]
+        triangle /= triangle[0, 0]
+        order += [places[pivot - 1] for pivot in pivots]
+        maps.append(lapack.dtrtri(triangle)[0])
+        inverses.append(triangle)
+    back = np.argsort(order)
+    local, undo = (sp.csr_array(sp.block_diag(b))[back][:, back] for b in (maps, inverses))
+    return local, undo

@@ -1,7 +1,7 @@
 """Which fold a row is in. The hash is our own, so it never changes with Polars'."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -12,6 +12,8 @@ from polars_fsel.fitting.options import ScanOptions, is_column
 from polars_fsel.source import Source
 
 DEFAULT_FOLDS = 10
+ALL = "all"  # The label of the rows when there are no folds.
+HELD = "\0held"  # And of a held-out share.
 _GOLDEN = 0x9E3779B97F4A7C15
 
 
@@ -31,7 +33,7 @@ def dealt(position: pl.Expr, folds: int, seed: int) -> pl.Expr:
     return (position + _mix(position // count, seed)) % count
 
 
-def held_out(position: pl.Expr, share: float, seed: int) -> pl.Expr:
+def _held_out(position: pl.Expr, share: float, seed: int) -> pl.Expr:
     """A share of the positions, spread evenly by the golden ratio so that no period lines up."""
     start = (int(seed) + 1) * 0xD1B54A32D192ED03
     turn = position.cast(pl.UInt64) * _u64(_GOLDEN) + _u64(start)
@@ -54,6 +56,8 @@ class Folding:
     seed: int = 0
     column: str | None = None
     groups: pl.Series | None = None
+    share: float | None = None
+    """Of rows to hold out. One scan must split them, since the next may see another order."""
 
     @classmethod
     def of(cls, source: Source, options: ScanOptions, groups: Sequence[pl.Series]) -> "Folding":
@@ -69,14 +73,21 @@ class Folding:
         digest = hashlib.sha256(repr((seed, values.to_list())).encode()).hexdigest()[:8]
         return cls(f"{count} folds of the groups {digest}", count, seed, name, values)
 
-    def label(self, position: pl.Expr, ids: Callable[[str], pl.Expr] = col) -> pl.Expr:
+    def label(self, position: pl.Expr) -> pl.Expr:
         """Each row's fold, from its position among the usable rows, or its id in the column."""
+        fold = self._fold(position)
+        if self.share is None:
+            return fold
+        held = _held_out(position, self.share, self.seed)
+        return pl.when(held).then(pl.lit(HELD)).otherwise(fold.cast(pl.String))
+
+    def _fold(self, position: pl.Expr) -> pl.Expr:
         if self.column is None:
-            return dealt(position, self.count, self.seed) if self.count else pl.lit("all")
+            return dealt(position, self.count, self.seed) if self.count else pl.lit(ALL)
         if self.groups is None:
-            return ids(self.column).cast(pl.String)
+            return col(self.column).cast(pl.String)
         folds = pl.select(dealt(pl.int_range(len(self.groups)), self.count, self.seed))
-        return ids(self.column).replace_strict(self.groups, folds.to_series())
+        return col(self.column).replace_strict(self.groups, folds.to_series())
 
     def name(self, label: object) -> str:
         if label is None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 from scipy.linalg import blas
+from scipy.sparse import csr_array
 
 from polars_fsel.columns import col, values_of
 from polars_fsel.errors import DataError, LimitError
@@ -21,14 +22,16 @@ _MAX_EXPRESSIONS = 400  # columns, for the Polars engine
 
 
 class Preconditioner(NamedTuple):
-    """Replaces the `dense` columns D by (D − S · slopes) · triangle⁻¹, where S is the `sparse`."""
+    """Replaces the `dense` columns D and the `sparse` columns S.
+
+    They become (D − S · slopes) · triangle⁻¹ and S · local.
+    """
 
     sparse: dict[Key, int]
     dense: dict[Key, int]
     slopes: Array
     triangle: Array
-    centres: dict[Key, tuple[Key, float]]
-    """For each number within a level, that level's indicator, and the mean to take off there."""
+    local: csr_array
 
     def apply(self, block: Block) -> Block:
         one = block.dense[0]
@@ -39,10 +42,9 @@ class Preconditioner(NamedTuple):
                 values[self.dense[key]] = column
         values -= np.outer(self.slopes[self.sparse[ONE]], one)
         if (levels := block.sparse) is not None:
-            values -= (levels @ self.slopes[[self.sparse[k] for k in block.sparse_keys]]).T
-            means = np.array([self.centres.get(key, (ONE, 0.0))[1] for key in block.sparse_keys])
-            entries = levels.data.reshape(len(one), -1)  # Each row has as many.
-            entries -= means[levels.indices].reshape(entries.shape) * one[:, None]
+            places = [self.sparse[key] for key in block.sparse_keys]
+            values -= (levels @ self.slopes[places]).T
+            block = block._replace(sparse_keys=[*self.sparse], sparse=levels @ self.local[places])
         blas.dtrsm(1, self.triangle, values.T, side=1, overwrite_b=True)
         return block._replace(dense_keys=[ONE, *self.dense], dense=out)
 
@@ -188,9 +190,12 @@ def polars_sums(rows: Rows, sums: Sums, preconditioner: Preconditioner | None = 
         for own, row in enumerate(weights, len(preconditioner.sparse)):
             known = pl.sum_horizontal(pl.col(n) * w for n, w in zip(names[:own], row, strict=False))
             query = query.with_columns((pl.col(names[own]) - known) / row[own])
+        local = preconditioner.local.toarray().T.tolist()
         query = query.with_columns(
-            pl.col(str(index[key])) - mean * pl.col(str(index[cell]))
-            for key, (cell, mean) in preconditioner.centres.items()
+            pl.sum_horizontal(pl.col(n) * w for n, w in zip(names, row, strict=False) if w).alias(
+                name
+            )
+            for name, row in zip(names, local, strict=False)
         )
     pairs = list(combinations_with_replacement(range(len(index)), 2))
     products = [(pl.col(str(i)) * pl.col(str(j))).sum().alias(f"{i} {j}") for i, j in pairs]

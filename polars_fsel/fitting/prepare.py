@@ -8,7 +8,7 @@ import polars as pl
 from polars_fsel.columns import Frame, col
 from polars_fsel.errors import ArgumentError, ColumnTypeError, DataError
 from polars_fsel.fitting.design import require_rows
-from polars_fsel.fitting.folds import held_out
+from polars_fsel.fitting.folds import HELD
 from polars_fsel.fitting.options import ModelOptions, find_terms, specify
 from polars_fsel.fitting.products import CrossProducts
 from polars_fsel.fitting.rows import Rows
@@ -48,14 +48,23 @@ def prepare(
     source, spec = specify(data, target, features, options, also)  # type: ignore[arg-type]
     schema = source.dtypes | schema_of(data)
     find_terms(also, schema, source.computed)  # Fail before any row is read.
-    given, held, validation = options.get("validation"), None, None
+    given, held, share = options.get("validation"), None, None
     if isinstance(given, pl.DataFrame | pl.LazyFrame):
         held = _same_columns(given, source, spec)
+    elif "validation" in source.roles:
+        flag, frame = col(source.roles["validation"][0]).fill_null(False), source.frame.lazy()
+        source, held = source.over(frame.filter(~flag)), source.over(frame.filter(flag))
     elif given is not None:
-        source, held = _split(source, spec, options)
-    products, rows = scan_parts([(source, spec)], options, folded, square=square)
+        share = float(given)  # type: ignore[arg-type]
+    products, rows = scan_parts([(source, spec)], options, folded, square=square, share=share)
+    validation = None
     if held is not None:
         products, validation = _with_validation(products, held, options)
+    elif share is not None:
+        validation = products.only(label for label in products.folds if label == HELD)
+        products = products.only(label for label in products.folds if label != HELD)
+    if validation is not None and not validation.n:
+        raise DataError(f"`validation` holds no usable row with {products.target!r}")
     return Study(products, spec.terms, schema, options.get("sigma2"), rows, validation)
 
 
@@ -103,18 +112,6 @@ def _same_columns(held: Frame, source: Source, spec: Spec) -> Source:
     return own
 
 
-def _split(source: Source, spec: Spec, options: ModelOptions) -> tuple[Source, Source]:
-    """The training rows and the held-out rows, by a Boolean column or a share."""
-    frame = source.frame.lazy()
-    if "validation" in source.roles:
-        held = col(source.roles["validation"][0]).fill_null(False)
-    else:
-        frame, position = Rows(source, replace(spec, missing="indicator")).numbered(frame)
-        share = float(options["validation"])  # type: ignore[arg-type]
-        held = held_out(position, share, options.get("seed", 0))
-    return source.over(frame.filter(~held)), source.over(frame.filter(held))
-
-
 def _with_validation(
     products: CrossProducts, held: Source, options: ModelOptions
 ) -> tuple[CrossProducts, CrossProducts]:
@@ -123,7 +120,4 @@ def _with_validation(
     products = products.without(products.set_aside())
     named = {name: replace(v, named=True) for name, v in products.spec.variables.items()}
     rows = Rows(held, replace(products.spec, variables=named))
-    validation = scan_rows(rows, options.get("engine", "auto"))
-    if not validation.n:
-        raise DataError(f"`validation` holds no usable row with {products.target!r}")
-    return products.aligned(validation)
+    return products.aligned(scan_rows(rows, options.get("engine", "auto")))

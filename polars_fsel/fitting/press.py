@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from polars_fsel.fitting.design import Design
+from polars_fsel.fitting.folds import HELD
 from polars_fsel.fitting.rows import Rows
 from polars_fsel.fitting.terms import VALUE
 from polars_fsel.numerics import Array
@@ -34,7 +35,9 @@ def press(rows: Rows, design: Design, models: Sequence[Sequence[int]]) -> Array:
 
     step = max(BATCH_CELLS // 8 // len(used), 64)
     total = np.zeros(len(models))
-    pieces = (part for _, piece in rows.pieces() for part in piece.iter_slices(step))
+    pieces = (
+        part for fold, piece in rows.pieces() if fold != HELD for part in piece.iter_slices(step)
+    )
     threaded(errors, pieces, total.__iadd__)
     return total
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_fsel.columns import IntoColumn, roots_of
+from polars_fsel.columns import roots_of
 from polars_fsel.errors import ArgumentError, DataError, check_count, warn
 from polars_fsel.fitting.criteria import FROM_ROWS, USUAL, Criterion, check_criterion, name_of, sign
 from polars_fsel.fitting.model import LinearModel
@@ -20,6 +20,7 @@ from polars_fsel.fitting.products import CrossProducts
 from polars_fsel.fitting.search.rules import HeldOut, Judge, Path, Rules
 from polars_fsel.fitting.search.stepwise import Thresholds
 from polars_fsel.fitting.study import Study
+from polars_fsel.fitting.terms import Spec
 from polars_fsel.numerics import Array, best_first, first_best
 from polars_fsel.resolve import as_list
 from polars_fsel.selection import Selection
@@ -97,8 +98,9 @@ class SearchResult(Selection):
     exact: bool | None
     """For `best_subset`, whether the whole path is proven."""
     _recipe: Recipe
-    _complete: list[IntoColumn]
-    """With missing="drop", the features that a row had to have."""
+    _spec: Spec
+    _origins: dict[str, float]
+    """For each number, a value that the search saw."""
 
     def _headline(self) -> str:
         return f"{super()._headline()}, by {self.criterion}"
@@ -230,8 +232,7 @@ def _result(
         path.models, np.array(path.rss), np.array(path.rank), [*USUAL, *extra], known
     )
     table["chosen"] = np.arange(len(path.models)) == path.chosen
-    spec = study.products.spec
-    variables, complete = spec.variables, spec.scanned() if spec.missing == "drop" else []
+    variables = study.products.spec.variables
 
     def columns_of(names: list[str]) -> list[str]:
         return roots_of(column for name in names for column in variables[name].columns)
@@ -260,7 +261,8 @@ def _result(
         else None,
         exact=path.exact,
         _recipe=recipe.kept(),
-        _complete=[variables[name].argument for name in complete if name != model.target],
+        _spec=study.products.spec,
+        _origins=study.products.origins,
     )
 
 

@@ -21,13 +21,11 @@ from polars_fsel.columns import (
     values_of,
 )
 from polars_fsel.errors import DataError, listing
-from polars_fsel.fitting.folds import Folding
+from polars_fsel.fitting.folds import ALL, Folding
 from polars_fsel.fitting.terms import ONE, VALUE, Atom, Key, Spec, key_of
 from polars_fsel.levels import factorize
 from polars_fsel.numerics import Array
 from polars_fsel.source import Source, block_rows, check_square, infinite
-
-ALL = "all"  # The label of the rows when there are no folds.
 
 
 class Block(NamedTuple):
@@ -77,7 +75,7 @@ class Rows:
 
         A row index streams. A running count beside other columns makes Polars hold those.
         """
-        name = unused_name("position", self.source.dtypes)
+        name = unused_name("position", frame.collect_schema())
         rows = frame.filter(self.usable(original=original)).with_row_index(name)
         return rows, col(name).cast(pl.Int64) + self.offset
 
@@ -100,7 +98,7 @@ class Rows:
             start += batch.height
 
     def _by_fold(self, batch: pl.DataFrame, start: int) -> list[tuple[str, pl.DataFrame]]:
-        if not self.folding.rule:
+        if not self.folding.rule and self.folding.share is None:
             return [(ALL, batch)]
         name = unused_name("fold", batch.columns)
         label = self.folding.label(pl.int_range(start, start + batch.height))

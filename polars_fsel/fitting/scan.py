@@ -68,11 +68,14 @@ def scan_parts(
     *,
     rotate: bool = False,
     square: bool = True,
+    share: float | None = None,
 ) -> tuple[CrossProducts, Rows]:
     """The merged cross-products, and what reads the first part's rows."""
     folding = (
         folding_for([source for source, _ in parts], options, executor) if folded else Folding()
     )
+    if share is not None:
+        folding = replace(folding, share=share, seed=options.get("seed", 0))
     if square:
         check_square(len(parts[0][1].terms), max(folding.count, 1))
     scan = partial(scan_rows, engine=options.get("engine", "auto"), rotate=rotate)

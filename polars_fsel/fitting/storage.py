@@ -61,6 +61,8 @@ def write(
             file.flush()
             os.fsync(file.fileno())
         partial.replace(final)
+    except (FileNotFoundError, PermissionError) as error:  # It would name the partial file.
+        raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         partial.unlink(missing_ok=True)
 

@@ -216,3 +216,8 @@ def test_a_dask_cluster_that_loses_a_worker(parts, tmp_path):
         parts[3] = parts[3].with_columns(pl.col("g").cast(int))
         with pytest.raises(fsel.DataError, match="part 3 "):
             fitting.cross_products(parts, "y", executor=client.get_executor())
+
+
+def test_a_missing_folder_is_reported_by_the_users_path(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"absent.products\.parquet'$"):
+        mixed().fsel.cross_products("y").write_parquet(tmp_path / "absent" / "products.parquet")

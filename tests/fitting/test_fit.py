@@ -14,8 +14,19 @@ from scipy import stats
 
 import polars_fsel as fsel
 from polars_fsel import interaction
+from polars_fsel.fitting.folds import HELD, Folding
 from polars_fsel.testing import regression_frames
-from tests.support import ROOT, R, least_squares, matrix, mixed, noise, reference, textbook
+from tests.support import (
+    ROOT,
+    R,
+    least_squares,
+    matrix,
+    mixed,
+    noise,
+    reference,
+    shuffling,
+    textbook,
+)
 
 NIST = ["norris", "pontius", "noint1", "noint2", "filip", "longley"]
 NIST += [f"wampler{i}" for i in range(1, 6)]
@@ -323,3 +334,41 @@ def test_slopes_by_level_of_a_number_that_the_level_nearly_fixes(intercept, engi
     terms = ["a", "town", "county", "side", "a:town", "a:side", "a:county"]
     model = df.fsel.fit("y", terms, intercept=intercept, engine=engine)
     assert (model.rss, model.n_params) == approx(least_squares(df, terms, None, intercept), 1e-8)
+
+
+@pytest.mark.parametrize(("engine", "folds"), [("blas", None), ("blas", 5), ("polars", None)])
+@pytest.mark.parametrize("start", [2000, 2010])
+def test_a_cubic_in_the_year_for_each_level(engine, folds, start):
+    year = pl.Series(np.random.default_rng(0).uniform(start, 2021, 400)).floor()
+    powers, terms = {"t": 1, "t2": 2, "t3": 3}, ["g", "t", "t2", "t3", "t:g", "t2:g", "t3:g"]
+    df = mixed(400).with_columns(y=pl.col("a") + ((year - 2010) / 5) ** 3 * (pl.col("g") == "p"))
+    centred = df.with_columns(**{name: (year - 2012) ** k for name, k in powers.items()})
+    df = df.with_columns(**{name: year**k for name, k in powers.items()})
+    model = df.fsel.cross_products("y", terms, engine=engine, folds=folds)
+    model = fsel.fit(model)
+    assert (model.rss, model.n_params) == approx(least_squares(centred, terms), 1e-6)
+
+
+@pytest.mark.parametrize("options", [{}, {"engine": "polars"}, {"criteria": "cv", "folds": 3}])
+def test_a_share_is_held_out_whatever_order_the_rows_come_in(options):
+    df = noise(200, "xy").with_columns(y=pl.col("y") + 1e5 * (pl.int_range(200) == 7))
+    for seed in range(8):
+        model = shuffling(df, seed).fsel.fit("y", validation=0.5, **options)
+        assert (model.rss > 1e9) != (model.criteria["validation"] > 1e7)
+
+
+def test_press_leaves_out_the_held_out_share():
+    df = noise(200, "xy")
+    held = pl.select(Folding(share=0.3).label(pl.int_range(200)) == HELD).to_series()
+    found = df.fsel.fit("y", validation=0.3, criteria="press").criteria
+    assert found == approx(
+        df.filter(~held).fsel.fit("y", validation=df.filter(held), criteria="press").criteria
+    )
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_slopes_by_level_of_a_number_that_the_level_fixes(seed):
+    df = mixed(60, seed).with_columns(a=pl.col("g").replace_strict({"p": 0.1, "q": 0.7, "r": 2.9}))
+    terms = ["a", "b", "g", "h", "a:g", "a:h"]
+    model = fsel.fit(df.fsel.cross_products("y", terms, weights="w", folds=3))
+    assert (model.rss, model.n_params) == approx(least_squares(df, terms, "w"))

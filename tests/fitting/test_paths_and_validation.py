@@ -14,7 +14,7 @@ from sklearn.linear_model import LinearRegression, lars_path
 from sklearn.preprocessing import scale
 
 import polars_fsel as fsel
-from tests.support import CountingSource, is_hierarchical, least_squares, mixed, noise
+from tests.support import CountingSource, is_hierarchical, least_squares, mixed, noise, shuffling
 
 
 def correlated(seed, rows=60, columns=8):
@@ -211,3 +211,34 @@ def test_unusable_rows_do_not_move_the_folds(form, split, options):
     expected = clean.fsel.validate(run(clean), **split).folds
     for search in (run, run(df)):
         assert_frame_equal(form(df).fsel.validate(search, **split).folds, expected)
+
+
+def test_validate_needs_a_steady_order_only_for_numbered_folds():
+    df = mixed(120).with_columns(fold=pl.int_range(120) % 3)
+
+    def run(rows):
+        return rows.filter(pl.col("a") > -2).fsel.stepwise("y", ["a", "b"])
+
+    with pytest.raises(fsel.DataError, match=r"another order.*maintain_order"):
+        shuffling(df).fsel.validate(run)
+    expected = df.fsel.validate(run, folds="fold").mse
+    assert shuffling(df).fsel.validate(run, folds="fold").mse == approx(expected)
+
+
+def test_an_expression_for_folds_sees_every_row():
+    df = mixed(120).with_columns(pl.when(pl.int_range(120) % 6 > 0).then("y"))
+    folds = (pl.int_range(pl.len()) % 3).alias("fold")
+    found = df.fsel.validate(lambda rows: rows.fsel.stepwise("y"), folds=folds)
+    assert found.folds["n"].to_list() == [20, 40, 40]
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda rows: rows.filter(pl.col("a") > -1).with_columns(pl.col("a") * 10).fsel.lasso("y"),
+        lambda rows: rows.with_columns(new=pl.col("w") * 2).fsel.stepwise("y", weights="new"),
+    ],
+)
+def test_validate_sees_changes_beside_filters_and_in_weights(run):
+    with pytest.raises(fsel.ArgumentError, match="changes or adds"):
+        mixed().fsel.validate(run)
