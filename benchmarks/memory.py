@@ -2,7 +2,7 @@
 
     python benchmarks/memory.py [data ...]
 
-It needs about 15 GB of temporary disk space, and half an hour.
+It needs about 15 GB of temporary disk space, and forty minutes.
 """
 
 import subprocess

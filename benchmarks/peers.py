@@ -313,6 +313,7 @@ def subsets_real():
 def parquet():
     with tempfile.TemporaryDirectory() as folder:
         lf = pl.scan_parquet(write_parquet_files(folder, 100, 200_000, 50))
+        best_time(lf.sum().collect, 15)  # Both sides must find the files in the page cache.
         peer = {
             "Polars, summing each column": (
                 0.33,

@@ -19,9 +19,10 @@ HELD_CELLS = 16_000_000
 MAX_SQUARE = 20_000
 
 
-def block_rows(width: int) -> int:
-    """How many rows to hand BLAS at once: few enough to stay in cache, where that is possible."""
-    return min(max(1_000_000 // max(width, 1), 2048), 50_000)
+def blas_blocks(rows: pl.DataFrame, width: int) -> Iterator[pl.DataFrame]:
+    """Equal runs of rows to hand BLAS: few enough to stay in cache, where that is possible."""
+    ideal = min(max(1_000_000 // max(width, 1), 2048), 50_000)
+    return rows.iter_slices(-(-rows.height // max(round(rows.height / ideal), 1)) or 1)
 
 
 def check_square(columns: int, copies: int = 1) -> None:

@@ -25,7 +25,7 @@ from polars_fsel.fitting.folds import ALL, Folding
 from polars_fsel.fitting.terms import ONE, VALUE, Atom, Key, Spec, key_of
 from polars_fsel.levels import factorize
 from polars_fsel.numerics import Array
-from polars_fsel.source import Source, block_rows, check_square, infinite
+from polars_fsel.source import Source, blas_blocks, check_square, infinite
 
 
 class Block(NamedTuple):
@@ -83,7 +83,7 @@ class Rows:
         """One scan: runs of usable rows, each within one fold."""
         spec, start = self.spec, self.offset
         extra = [name for name in (spec.weights, self.folding.column) if name is not None]
-        step = block_rows(len(self.numbers) + len(self._products))
+        width = len(self.numbers) + len(self._products)
         names = spec.scanned() + extra + self.source.unsuited_text()
         # The source already leaves out rows without a target.
         usable = self.usable() if spec.missing == "drop" or spec.weights is not None else None
@@ -93,7 +93,7 @@ class Rows:
             if np.isnan(self.origins).any() and batch.height:
                 set_origins(self.origins, batch[self.numbers], self._plain)
             for label, rows in self._by_fold(batch, start):
-                for piece in rows.iter_slices(step):
+                for piece in blas_blocks(rows, width):
                     yield label, piece
             start += batch.height
 

@@ -9,7 +9,7 @@ import polars as pl
 from polars_fsel.columns import ones_and_deviations, set_origins
 from polars_fsel.numerics import Array
 from polars_fsel.scores.r2 import correlation
-from polars_fsel.source import Source, block_rows
+from polars_fsel.source import Source, blas_blocks
 from polars_fsel.threads import threaded
 
 
@@ -24,7 +24,7 @@ def deviation_blocks(source: Source, names: Sequence[str]) -> Iterator[Callable[
     for batch in source.batches([*names, *source.unsuited_text()]):
         batch = batch[list(names)]
         set_origins(origins, batch, plain)
-        for block in batch.iter_slices(block_rows(len(names))):
+        for block in blas_blocks(batch, len(names)):
             yield partial(deviations, block)
 
 
