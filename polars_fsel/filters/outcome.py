@@ -7,6 +7,7 @@ import polars as pl
 
 from polars_fsel.columns import IntoColumn, floats, series
 from polars_fsel.errors import DataError
+from polars_fsel.fitting.terms import Variable
 from polars_fsel.scores.sheet import Sheet
 from polars_fsel.selection import Exclusion, Selection, excluded_table
 from polars_fsel.source import Source, infinite
@@ -47,7 +48,7 @@ def selection(
     excluded: Mapping[str, str | Exclusion],
 ) -> Selection:
     def argument(name: str) -> IntoColumn:
-        return source.computed[name].alias(name) if name in source.computed else name
+        return Variable.of(source, name).argument
 
     target = source.target
     return Selection(

@@ -82,6 +82,15 @@ def _pivoted(gram: Array, norms: Array | None = None) -> tuple[Array, Array]:
     return factor, pivots[:rank] - 1
 
 
+def _eliminate(
+    gram: Array, first: list[int], rest: list[int], norms: Array | None = None
+) -> tuple[Array, Array, Array]:
+    """`_pivoted` on the `first` columns, and then the `rest` in the rows of that factor."""
+    factor, basis = _pivoted(gram[np.ix_(first, first)], norms)
+    mixed = gram[np.ix_([first[i] for i in basis], rest)]
+    return factor, basis, solve_upper(factor[:, basis], mixed, transposed=True)
+
+
 def _in_tiers(gram: Array, norms: Array, tiers: Sequence[list[int]]) -> Array:
     """A factor whose pivots come from each tier of columns in turn.
 
@@ -91,10 +100,8 @@ def _in_tiers(gram: Array, norms: Array, tiers: Sequence[list[int]]) -> Array:
     rest, blocks = [i for tier in tiers for i in tier], []
     for tier in tiers:
         rest = rest[len(tier) :]
-        own, basis = _pivoted(gram[np.ix_(tier, tier)], norms[tier])
+        own, _, explained = _eliminate(gram, tier, rest, norms[tier])
         block = np.zeros((len(own), len(gram)))
-        mixed = gram[np.ix_([tier[i] for i in basis], rest)]
-        explained = solve_upper(own[:, basis], mixed, transposed=True)
         block[:, tier], block[:, rest] = own, explained
         gram[np.ix_(rest, rest)] -= explained.T @ explained
         blocks.append(block)
@@ -105,9 +112,7 @@ def _change_of_basis(
     gram: Array, sparse: list[int], dense: list[int]
 ) -> tuple[Array, Array] | None:
     """A `Preconditioner`'s slopes and triangle; None if one pass has kept the digits."""
-    factor, basis = _pivoted(gram[np.ix_(sparse, sparse)])
-    triangle, mixed = factor[:, basis], gram[np.ix_([sparse[i] for i in basis], dense)]
-    explained = solve_upper(triangle, mixed, transposed=True)
+    factor, basis, explained = _eliminate(gram, sparse, dense)
     norms = np.sqrt(gram.diagonal()[dense])
     rest = (gram[np.ix_(dense, dense)] - explained.T @ explained) / np.outer(norms, norms)
 
@@ -118,7 +123,7 @@ def _change_of_basis(
     if (lapack.dtrtri(root)[0] ** 2).sum(axis=1).max() <= _MAX_INFLATION:
         return None
     slopes = np.zeros((len(sparse), len(dense)))
-    slopes[basis] = solve_upper(triangle, explained)
+    slopes[basis] = solve_upper(factor[:, basis], explained)
     return slopes, root * norms
 
 
