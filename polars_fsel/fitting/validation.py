@@ -61,7 +61,8 @@ def validate(
 
     A result costs the scans of `cross_products`, usually one, unless its criterion is "press",
     "cv" or "validation". Those, and a function, are run on all the rows, to learn which they
-    use, and then on each fold's training rows; each fold costs two scans more.
+    use, and then on each fold's training rows. Finding the folds costs a scan, and each fold two
+    more; three if the function drops rows, and a fit besides if it ends in a filter.
 
     >>> df = pl.DataFrame({"a": range(20), "y": [2 * i + i % 2 for i in range(20)]})
     >>> df.fsel.validate(df.fsel.stepwise("y"), folds=5).frequency.rows()

@@ -37,7 +37,7 @@ def information_gain(
     `symmetric_uncertainty` by the mean of H(x) and H(y).
 
     A score uses the rows that have its feature and the target. It counts the rows, and then
-    reads a few whole columns at a time.
+    takes a scan for each few whole columns.
     `group_by` takes a scan to find the groups, and one for each run of them that fits in memory.
 
     >>> df = pl.DataFrame({"x": [0.1 * i for i in range(20)], "y": ["a"] * 10 + ["b"] * 10})
