@@ -5,7 +5,7 @@ also a function here, with the frame first, which is the spelling that type chec
 """
 
 from polars_fsel import namespaces as _namespaces
-from polars_fsel.errors import (
+from polars_fsel.core.errors import (
     ArgumentError,
     ArgumentTypeError,
     ColumnNotFoundError,
@@ -20,23 +20,14 @@ from polars_fsel.filters.mrmr import mrmr
 from polars_fsel.filters.prune import prune
 from polars_fsel.filters.screen import screen
 from polars_fsel.filters.verbs import drop_collinear, drop_correlated, drop_low_variance, keep_best
-from polars_fsel.fitting import (
-    CrossProducts,
-    LinearModel,
-    SearchResult,
-    Validation,
-    best_subset,
-    compare,
-    cross_products,
-    fit,
-    interaction,
-    lasso,
-    read_cross_products,
-    rfe,
-    stepwise,
-    validate,
-)
-from polars_fsel.progress import set_progress
+from polars_fsel.fitting.fits import compare, fit
+from polars_fsel.fitting.products import cross_products
+from polars_fsel.fitting.recipe import SearchResult
+from polars_fsel.fitting.resampling.validate import Validation, validate
+from polars_fsel.fitting.searches import best_subset, lasso, rfe, stepwise
+from polars_fsel.results.model import LinearModel
+from polars_fsel.results.selection import Selection
+from polars_fsel.scan.progress import set_progress
 from polars_fsel.scores.anova import anova_f
 from polars_fsel.scores.chi2 import chi2
 from polars_fsel.scores.correlations import correlations
@@ -48,7 +39,8 @@ from polars_fsel.scores.r2 import r2
 from polars_fsel.scores.rank import rank
 from polars_fsel.scores.variance import variance
 from polars_fsel.scores.vif import vif
-from polars_fsel.selection import Selection
+from polars_fsel.stats.products.cross_products import CrossProducts, read_cross_products
+from polars_fsel.stats.products.terms import interaction
 
 __version__ = "0.1.0"
 

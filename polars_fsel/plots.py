@@ -8,7 +8,8 @@ from typing import Any
 
 import polars as pl
 
-from polars_fsel.columns import (
+from polars_fsel.core.arguments import not_found
+from polars_fsel.core.columns import (
     NUMERIC,
     Frame,
     IntoColumn,
@@ -18,12 +19,18 @@ from polars_fsel.columns import (
     require_kind,
     values_of,
 )
-from polars_fsel.errors import ArgumentError, DataError, LimitError, check_choice, missing_extra
-from polars_fsel.fitting import SearchResult
-from polars_fsel.resolve import not_found, resolve
-from polars_fsel.scores.pairs import correlate
-from polars_fsel.scores.sample import target_is_classes
-from polars_fsel.selection import Selection
+from polars_fsel.core.errors import (
+    ArgumentError,
+    DataError,
+    LimitError,
+    check_choice,
+    missing_extra,
+)
+from polars_fsel.fitting.recipe import SearchResult
+from polars_fsel.results.selection import Selection
+from polars_fsel.scan.resolve import resolve
+from polars_fsel.stats.pairs import correlate
+from polars_fsel.stats.sample import target_is_classes
 
 try:
     import altair as alt

@@ -6,15 +6,15 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from polars_fsel.columns import unused_name
-from polars_fsel.errors import ArgumentError, check_choice, missing_extra
+from polars_fsel.core.columns import unused_name
+from polars_fsel.core.errors import ArgumentError, check_choice, missing_extra
+from polars_fsel.core.numerics import Array
 from polars_fsel.filters.cfs import cfs
 from polars_fsel.filters.mrmr import mrmr
 from polars_fsel.filters.prune import prune
 from polars_fsel.filters.screen import screen
-from polars_fsel.fitting import best_subset, lasso, rfe, stepwise
-from polars_fsel.numerics import Array
-from polars_fsel.selection import Selection
+from polars_fsel.fitting.searches import best_subset, lasso, rfe, stepwise
+from polars_fsel.results.selection import Selection
 
 try:
     from sklearn.base import BaseEstimator

@@ -9,8 +9,8 @@ with nulls), `id` (a different text in each row) and `empty` (all null).
 import numpy as np
 import polars as pl
 
-from polars_fsel.errors import missing_extra
-from polars_fsel.numerics import Array
+from polars_fsel.core.errors import missing_extra
+from polars_fsel.core.numerics import Array
 
 try:
     from hypothesis import strategies as st

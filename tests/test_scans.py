@@ -14,9 +14,9 @@ from polars.testing import assert_frame_equal, assert_series_equal
 from threadpoolctl import threadpool_info
 
 import polars_fsel as fsel
-from polars_fsel.resolve import resolve
-from polars_fsel.streaming import stream
-from polars_fsel.threads import one_blas_thread
+from polars_fsel.scan.resolve import resolve
+from polars_fsel.scan.streaming import stream
+from polars_fsel.scan.threads import one_blas_thread
 from tests.support import CountingSource, collected, mixed, noise
 
 NUMBERS = ["a", "b", "c"]
@@ -80,7 +80,7 @@ def test_scans(method, scans):
 
 
 def test_long_columns_cost_one_scan_more(monkeypatch):
-    monkeypatch.setattr("polars_fsel.scores.counts.EXACT_ROWS", 100)
+    monkeypatch.setattr("polars_fsel.stats.counts.EXACT_ROWS", 100)
     source = CountingSource(mixed(200))
     source.frame.fsel.mutual_info("y").collect()
     assert source.scans == COUNT + 2
@@ -195,7 +195,7 @@ class Terminal(io.StringIO):
 )
 def test_progress(monkeypatch, output, delay, enabled, shown):
     monkeypatch.setattr(sys, "stderr", output())
-    monkeypatch.setattr("polars_fsel.progress.DELAY", delay)
+    monkeypatch.setattr("polars_fsel.scan.progress.DELAY", delay)
     fsel.set_progress(enabled)
     try:
         mixed().fsel.stepwise("y")
@@ -257,7 +257,7 @@ def test_long_columns_are_ranked_without_being_held(monkeypatch, form, target):
     df = df.with_columns(pl.col("y").exp(), g=df["g"].scatter(3, "once"))
     exact = df.fsel.rank(target).sort("feature")
     monkeypatch.setattr("polars_fsel.scores.rank.EXACT_ROWS", 100)
-    monkeypatch.delattr("polars_fsel.source.Source.whole")
+    monkeypatch.delattr("polars_fsel.scan.source.Source.whole")
     rough = collected(form(df).fsel.rank(target)).sort("feature")
     assert "anova_ranks" in rough["test"]
     assert_frame_equal(rough.drop("^._value$"), exact.drop("^._value$"))

@@ -5,20 +5,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from polars_fsel.errors import DataError
-from polars_fsel.filters.outcome import refuse_bad_data, require_rows, unscored
-from polars_fsel.numerics import Array
+from polars_fsel.core.errors import DataError
+from polars_fsel.core.numerics import Array
+from polars_fsel.core.pvalues import q_values
+from polars_fsel.filters.report import refuse_bad_data, require_two_rows, unscored
+from polars_fsel.results.selection import no_features
+from polars_fsel.scan.source import Source, infinite
 from polars_fsel.scores.anova import anova_score
-from polars_fsel.scores.binning import ByValue, Uncountable
 from polars_fsel.scores.chi2 import chi2_test
-from polars_fsel.scores.contingency import Contingency
-from polars_fsel.scores.counts import Batch, Coded
-from polars_fsel.scores.pairs import correlate
 from polars_fsel.scores.r2 import r2_score
-from polars_fsel.scores.rank import q_values
-from polars_fsel.scores.sheet import CONSTANT, CONSTANT_TARGET
-from polars_fsel.selection import no_features
-from polars_fsel.source import Source, infinite
+from polars_fsel.stats.binning import ByValue, Uncountable
+from polars_fsel.stats.contingency import Contingency
+from polars_fsel.stats.counts import Batch, Coded
+from polars_fsel.stats.pairs import correlate
+from polars_fsel.tables.builder import CONSTANT, CONSTANT_TARGET
 
 _PREFETCH = 32
 _FALSE_DISCOVERIES = 0.05
@@ -61,15 +61,15 @@ class Linear:
 
     def __init__(self, source: Source, classes: bool, set_aside: dict[str, str]) -> None:
         source = replace(source, features=_usable(source, set_aside))
-        sheet = (anova_score("target") if classes else r2_score()).fill(source)
-        refuse_bad_data(sheet)
-        sheet["key"][np.isnan(sheet["f"])] = np.nan
-        self.source, self.set_aside = source, set_aside | unscored(sheet)
+        scores = (anova_score("target") if classes else r2_score()).fill(source)
+        refuse_bad_data(scores)
+        scores["key"][np.isnan(scores["f"])] = np.nan
+        self.source, self.set_aside = source, set_aside | unscored(scores)
         self.names = _usable(source, self.set_aside)
-        rows = sheet.rows(self.names)
-        self.f, self.p = sheet["f"][rows, 0], sheet["p_value"][rows, 0]
+        rows = scores.rows(self.names)
+        self.f, self.p = scores["f"][rows, 0], scores["p_value"][rows, 0]
         # As if gaps held the mean: a chance fit on a few rows is no strong correlation.
-        self.r = (np.abs(sheet["r"]) * np.sqrt(sheet["n"] / source.rows))[rows, 0]
+        self.r = (np.abs(scores["r"]) * np.sqrt(scores["n"] / source.rows))[rows, 0]
         self._known: dict[int, Array] = {}
 
     def between(self, feature: int, likely: Sequence[int] | Array) -> Array:
@@ -93,7 +93,7 @@ class Information:
         )
         counts = coded.tables(source.features, coded.against_target)
         source.refuse_misread()
-        require_rows(source)
+        require_two_rows(source)
         for name, coder in coded.coders.items():
             if not coder.finite:
                 raise infinite(name)

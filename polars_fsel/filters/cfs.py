@@ -7,15 +7,15 @@ from functools import cache
 import numpy as np
 import polars as pl
 
-from polars_fsel.columns import Frame, IntoColumn, IntoColumns
-from polars_fsel.errors import check_count
+from polars_fsel.core.columns import Frame, IntoColumn, IntoColumns
+from polars_fsel.core.errors import check_count
+from polars_fsel.core.numerics import Array
 from polars_fsel.filters.association import Linear, evident, measures
-from polars_fsel.filters.outcome import selection
-from polars_fsel.numerics import Array
-from polars_fsel.resolve import resolve
+from polars_fsel.filters.report import selection
+from polars_fsel.results.selection import Selection
+from polars_fsel.scan.resolve import resolve
 from polars_fsel.scores.rank import Task
-from polars_fsel.scores.sample import check_task, target_is_classes
-from polars_fsel.selection import Selection
+from polars_fsel.stats.sample import check_task, target_is_classes
 
 _PATIENCE = 5  # Hall's: how many expansions in a row may fail to improve.
 _EXHAUSTIVE = 12  # With so few features, patience without end is cheap.

@@ -5,17 +5,17 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from polars_fsel.columns import ANY_KIND, NUMERIC, Frame, IntoColumn, IntoColumns
-from polars_fsel.errors import check_choice, check_count, check_number
+from polars_fsel.core.columns import ANY_KIND, NUMERIC, Frame, IntoColumn, IntoColumns
+from polars_fsel.core.errors import check_choice, check_count, check_number
+from polars_fsel.core.numerics import Array, best_first, first_best
 from polars_fsel.filters.association import Information, Linear, evident, measures
-from polars_fsel.filters.outcome import selection
-from polars_fsel.numerics import Array, best_first, first_best
-from polars_fsel.progress import progress
-from polars_fsel.resolve import resolve
-from polars_fsel.scores.pairs import correlate
+from polars_fsel.filters.report import selection
+from polars_fsel.results.selection import Exclusion, Selection
+from polars_fsel.scan.progress import progress
+from polars_fsel.scan.resolve import resolve
 from polars_fsel.scores.rank import Task
-from polars_fsel.scores.sample import check_task, target_is_classes
-from polars_fsel.selection import Exclusion, Selection
+from polars_fsel.stats.pairs import correlate
+from polars_fsel.stats.sample import check_task, target_is_classes
 
 _LEAST_R = 1e-3  # Keeps the quotient finite for uncorrelated features.
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from polars_fsel.columns import (
+from polars_fsel.core.columns import (
     Frame,
     IntoColumn,
     IntoColumns,
@@ -15,20 +15,20 @@ from polars_fsel.columns import (
     present,
     series,
 )
-from polars_fsel.errors import ArgumentError, check_count, check_number
-from polars_fsel.filters.outcome import refuse_bad_data, require_rows, selection
-from polars_fsel.fitting.search.factor import Factor
-from polars_fsel.numerics import TIE, Array, best_first, first_best
-from polars_fsel.resolve import resolve
+from polars_fsel.core.errors import ArgumentError, check_count, check_number
+from polars_fsel.core.numerics import TIE, Array, best_first, first_best
+from polars_fsel.filters.report import refuse_bad_data, require_two_rows, selection
+from polars_fsel.results.selection import Exclusion, Selection
+from polars_fsel.scan.resolve import resolve
+from polars_fsel.scan.source import Source, check_square
+from polars_fsel.scan.threads import few_blas_threads, per_column
 from polars_fsel.scores.anova import anova_score
-from polars_fsel.scores.pairs import correlate
 from polars_fsel.scores.r2 import r2_score
-from polars_fsel.scores.sample import more_distinct
 from polars_fsel.scores.variance import variance_score
 from polars_fsel.scores.vif import collinearity, inflation
-from polars_fsel.selection import Exclusion, Selection
-from polars_fsel.source import Source, check_square
-from polars_fsel.threads import few_blas_threads, per_column
+from polars_fsel.stats.pairs import correlate
+from polars_fsel.stats.qr import UpdatableQR
+from polars_fsel.stats.sample import more_distinct
 
 Dropped = dict[str, Exclusion]
 
@@ -114,11 +114,11 @@ def _low_variance(
     dropped: Dropped = {}
     variances: dict[str, float] = {}
     if numbers:
-        sheet = variance_score(ddof).fill(own := replace(source, features=numbers))
-        refuse_bad_data(sheet)
+        scores = variance_score(ddof).fill(own := replace(source, features=numbers))
+        refuse_bad_data(scores)
         source.rows = own.rows
-        variances = dict(zip(numbers, sheet["variance"][:, 0].tolist(), strict=True))
-        for name, n in zip(numbers, sheet["n"][:, 0], strict=True):
+        variances = dict(zip(numbers, scores["variance"][:, 0].tolist(), strict=True))
+        for name, n in zip(numbers, scores["n"][:, 0], strict=True):
             value = variances[name]
             if least is not None and not value > least * (1 + TIE):
                 reason = f"variance at most {least}" if value > 0 else "constant"
@@ -132,7 +132,7 @@ def _low_variance(
         for batch in source.batches(texts):
             distinct = {n: more_distinct(distinct[n], series(batch, n), 1) for n in texts}
         source.refuse_misread()
-        require_rows(source)
+        require_two_rows(source)
         for name, levels in distinct.items():
             if least is not None and len(levels) < 2:
                 dropped[name] = Exclusion("constant" if len(levels) else "all missing")
@@ -178,15 +178,16 @@ def _closest_first(source: Source, names: list[str]) -> list[str]:
     if source.target is None:
         return names
     if source.is_text(source.target):
-        sheet = anova_score().fill(replace(source, features=names))
+        scores = anova_score().fill(replace(source, features=names))
         with np.errstate(all="ignore"):
-            share = sheet["ss_between"] / (sheet["ss_between"] + sheet["ss_within"])
+            share = scores["ss_between"] / (scores["ss_between"] + scores["ss_within"])
     else:
-        sheet = r2_score().fill(replace(source, features=names))
-        share = sheet["r2"]
-    refuse_bad_data(sheet)
+        scores = r2_score().fill(replace(source, features=names))
+        share = scores["r2"]
+    refuse_bad_data(scores)
     return [
-        names[index] for index in best_first(-(share * sheet["n"] / max(sheet["n"].max(), 1))[:, 0])
+        names[index]
+        for index in best_first(-(share * scores["n"] / max(scores["n"].max(), 1))[:, 0])
     ]
 
 
@@ -212,17 +213,17 @@ def _collinear(source: Source, names: list[str], most: float) -> Dropped:
     problem = collinearity(source, names)
     with few_blas_threads(problem.matrix.size):
         # Aliased columns are the latest of those with an infinite VIF, so they go first, together.
-        factor = Factor(problem, range(len(names)))
-        aliased = set(factor.aliased)
-        values = {t: np.inf for t in factor.terms[::-1] if problem.firsts[t] in aliased}
-        factor = Factor(problem, [term for term in factor.terms if term not in values])
-        while len(factor.terms) > 1 and (vifs := inflation(factor)).max() > most:
-            term = factor.terms[::-1][first_best(-vifs[::-1]) or 0]
+        qr = UpdatableQR(problem, range(len(names)))
+        aliased = set(qr.aliased)
+        values = {t: np.inf for t in qr.terms[::-1] if problem.firsts[t] in aliased}
+        qr = UpdatableQR(problem, [term for term in qr.terms if term not in values])
+        while len(qr.terms) > 1 and (vifs := inflation(qr)).max() > most:
+            term = qr.terms[::-1][first_best(-vifs[::-1]) or 0]
             values[term] = float(vifs.max())
-            factor.drop(term)
+            qr.drop(term)
     columns: Array = problem.matrix[:, problem.firsts] / problem.norms[problem.firsts]
-    strengths = np.abs(columns[:, list(values)].T @ columns[:, factor.terms])
+    strengths = np.abs(columns[:, list(values)].T @ columns[:, qr.terms])
     return {
-        names[term]: Exclusion(f"VIF above {most}", names[factor.terms[row.argmax()]], value)
+        names[term]: Exclusion(f"VIF above {most}", names[qr.terms[row.argmax()]], value)
         for (term, value), row in zip(values.items(), strengths, strict=True)
     }

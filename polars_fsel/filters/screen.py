@@ -5,21 +5,24 @@ from typing import Literal, TypeAlias
 import numpy as np
 import polars as pl
 
-from polars_fsel.columns import NUMERIC, Frame, IntoColumn, IntoColumns
-from polars_fsel.errors import ArgumentError, check_choice, check_count, check_number
-from polars_fsel.filters.outcome import refuse_bad_data, selection, unscored
-from polars_fsel.resolve import resolve
+from polars_fsel.core.columns import NUMERIC, Frame, IntoColumn, IntoColumns
+from polars_fsel.core.errors import ArgumentError, check_choice, check_count, check_number
+from polars_fsel.core.pvalues import q_values
+from polars_fsel.filters.report import refuse_bad_data, selection, unscored
+from polars_fsel.results.selection import Exclusion, Selection, no_features
+from polars_fsel.scan.resolve import resolve
 from polars_fsel.scores.anova import anova_score, anova_source
 from polars_fsel.scores.chi2 import chi2_score
 from polars_fsel.scores.information_gain import information_gain_score
 from polars_fsel.scores.mutual_info import mutual_info_score
 from polars_fsel.scores.r2 import r2_score
-from polars_fsel.scores.rank import Task, q_values, rank_score
-from polars_fsel.scores.sample import check_task
-from polars_fsel.scores.sheet import CONSTANT, CONSTANT_TARGET, TOO_FEW
-from polars_fsel.selection import Exclusion, Selection, no_features
+from polars_fsel.scores.rank import Task, rank_score
+from polars_fsel.stats.sample import check_task
+from polars_fsel.tables.builder import CONSTANT, CONSTANT_TARGET, TOO_FEW
 
-Method: TypeAlias = Literal["rank", "r2", "anova_f", "chi2", "mutual_info", "information_gain"]
+ScreenMethod: TypeAlias = Literal[
+    "rank", "r2", "anova_f", "chi2", "mutual_info", "information_gain"
+]
 
 # Each method's table, and the column that `threshold` applies to.
 _METHODS = {
@@ -37,7 +40,7 @@ def screen(
     target: IntoColumn,
     features: IntoColumns | None = None,
     *,
-    method: Method = "rank",
+    method: ScreenMethod = "rank",
     k: int | None = None,
     threshold: float | None = None,
     alpha: float | None = None,
@@ -75,11 +78,11 @@ def screen(
     check_task(source, task)
     if not source.features:
         raise no_features(source.unsuited_reasons())
-    sheet = score.fill(source)
-    refuse_bad_data(sheet)
+    scores = score.fill(source)
+    refuse_bad_data(scores)
 
-    excluded: dict[str, str | Exclusion] = {**unscored(sheet)}
-    table = sheet.table(score.fields)
+    excluded: dict[str, str | Exclusion] = {**unscored(scores)}
+    table = scores.table(score.fields)
     if fdr is not None and "q_value" not in table.columns:
         q = pl.Series("q_value", q_values(table["p_value"].to_numpy()), nan_to_null=True)
         table.insert_column(table.width - 2, q)

@@ -4,10 +4,10 @@ On a LazyFrame they scan at once, since the schema depends on the data, and retu
 projection.
 """
 
-from polars_fsel.columns import FrameT, IntoColumn, IntoColumns
-from polars_fsel.errors import check_number
+from polars_fsel.core.columns import FrameT, IntoColumn, IntoColumns
+from polars_fsel.core.errors import check_number
 from polars_fsel.filters.prune import prune
-from polars_fsel.filters.screen import Method, screen
+from polars_fsel.filters.screen import ScreenMethod, screen
 from polars_fsel.scores.rank import Task
 
 
@@ -76,7 +76,7 @@ def keep_best(
     target: IntoColumn,
     features: IntoColumns | None = None,
     *,
-    method: Method = "rank",
+    method: ScreenMethod = "rank",
     k: int | None = None,
     threshold: float | None = None,
     alpha: float | None = None,

@@ -6,15 +6,15 @@ from typing import Unpack
 import numpy as np
 import polars as pl
 
-from polars_fsel.columns import IntoColumn
-from polars_fsel.errors import ArgumentError
-from polars_fsel.fitting.criteria import USUAL, Criterion, check_criterion
-from polars_fsel.fitting.model import LinearModel
-from polars_fsel.fitting.options import ModelOptions, check_options
+from polars_fsel.core.arguments import as_list
+from polars_fsel.core.columns import IntoColumn
+from polars_fsel.core.errors import ArgumentError
+from polars_fsel.fitting.arguments.options import ModelOptions, check_options
+from polars_fsel.fitting.models.criteria import USUAL, Criterion, check_criterion
 from polars_fsel.fitting.prepare import Data, prepare, shift_arguments
-from polars_fsel.fitting.products import CrossProducts
-from polars_fsel.fitting.terms import IntoTerms
-from polars_fsel.resolve import as_list
+from polars_fsel.results.model import LinearModel
+from polars_fsel.stats.products.cross_products import CrossProducts
+from polars_fsel.stats.products.terms import IntoTerms
 
 
 def _criteria(

@@ -5,18 +5,18 @@ from dataclasses import replace
 
 import polars as pl
 
-from polars_fsel.columns import Frame, col
-from polars_fsel.errors import ArgumentError, ColumnTypeError, DataError
-from polars_fsel.fitting.design import require_rows
-from polars_fsel.fitting.folds import HELD
-from polars_fsel.fitting.options import ModelOptions, find_terms, specify
-from polars_fsel.fitting.products import CrossProducts
-from polars_fsel.fitting.rows import Rows
-from polars_fsel.fitting.scan import scan_parts, scan_rows
+from polars_fsel.core.arguments import as_list, not_found, pick, schema_of
+from polars_fsel.core.columns import Frame, col
+from polars_fsel.core.errors import ArgumentError, ColumnTypeError, DataError
+from polars_fsel.fitting.arguments.options import ModelOptions, find_terms, specify
+from polars_fsel.fitting.products import scan_parts, scan_rows
 from polars_fsel.fitting.study import Study
-from polars_fsel.fitting.terms import Spec, Variable, term_names, with_parents
-from polars_fsel.resolve import as_list, not_found, pick, schema_of
-from polars_fsel.source import Source
+from polars_fsel.scan.source import Source
+from polars_fsel.scan.splitters import HELD
+from polars_fsel.stats.products.cross_products import CrossProducts
+from polars_fsel.stats.products.design import require_rows
+from polars_fsel.stats.products.encoder import Rows
+from polars_fsel.stats.products.terms import ModelSpec, Variable, term_names, with_parents
 
 Data = Frame | CrossProducts
 
@@ -95,7 +95,7 @@ def _of_products(
     return Study(replace(products, spec=spec), terms, schema, options.get("sigma2"))
 
 
-def _same_columns(held: Frame, source: Source, spec: Spec) -> Source:
+def _same_columns(held: Frame, source: Source, spec: ModelSpec) -> Source:
     """A frame of held-out rows, with the columns that the training rows have."""
     names = spec.scanned() + ([] if spec.weights is None else [spec.weights])
     columns = {name: source.computed.get(name, name) for name in names}

@@ -1,222 +1,236 @@
-"""Cross-products: all that linear models need to know of the rows."""
+"""Computing cross-products, from one frame or from parts."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from os import PathLike
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, as_completed
+from contextlib import closing
+from dataclasses import replace
+from functools import partial, reduce
+from itertools import accumulate, chain
+from operator import add
+from typing import TypeVar, Unpack
 
 import numpy as np
-from scipy import linalg
+import polars as pl
 
-from polars_fsel.errors import ArgumentError, listing
-from polars_fsel.fitting import storage
-from polars_fsel.fitting.terms import (
-    ONE,
-    VALUE,
-    Expansion,
-    Key,
-    Spec,
-    Variable,
-    linear_map,
-    shifted,
-    term_names,
+from polars_fsel.core.columns import Frame, IntoColumn
+from polars_fsel.core.errors import ArgumentError, DataError, FselError
+from polars_fsel.core.numerics import Array
+from polars_fsel.fitting.arguments.options import ScanOptions, check_options, specify
+from polars_fsel.scan.progress import progress
+from polars_fsel.scan.source import MAX_SQUARE, Source, check_square, infinite
+from polars_fsel.scan.splitters import Folding, group_values
+from polars_fsel.stats.products.cholesky import factors
+from polars_fsel.stats.products.cross_products import CrossProducts, Fold, many_levels, stacked
+from polars_fsel.stats.products.encoder import Rows
+from polars_fsel.stats.products.gram import (
+    Preconditioner,
+    Sums,
+    blas_sums,
+    polars_sums,
+    polars_survey,
 )
-from polars_fsel.numerics import Array
-from polars_fsel.source import check_square, names_or_ids
+from polars_fsel.stats.products.terms import ONE, IntoTerms, Key, ModelSpec
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
-class Fold(NamedTuple):
-    n: int
-    factor: Array
-    """F with FᵀF = XᵀWX over the raw columns."""
+def cross_products(
+    frame: Frame | Sequence[Frame],
+    target: IntoColumn,
+    features: IntoTerms | None = None,
+    *,
+    executor: Executor | None = None,
+    **options: Unpack[ScanOptions],
+) -> CrossProducts:
+    """Reduce the rows to the sums of products that every fit and search works from.
 
+    `frame` may be a list of parts, which `executor` then runs; only statistics come back.
+    `folds=` keeps the sums by fold, for `cv` and `validate`. See `ScanOptions` for the rest.
 
-def stacked(factors: Sequence[Array], *, rotate: bool = False) -> Array:
-    """One factor for the rows of several. `rotate` makes sure that none of it is a row of data."""
-    factor = factors[0] if len(factors) == 1 else np.vstack(factors)
-    if len(factor) and (rotate or len(factor) > factor.shape[1]):
-        return np.asarray(linalg.qr(factor, mode="r", check_finite=False)[0][: factor.shape[1]])
-    return factor
+    One scan. A second refines the sums if the columns are so nearly dependent that digits were
+    lost, as with the interaction of a number and a categorical. `missing="drop"` repeats this
+    once it has found gaps; `groups=` first reads its column, as parts with numbered folds first
+    count their rows; and `engine="polars"` first looks for levels and gaps.
 
-
-@dataclass(frozen=True, eq=False, repr=False)
-class CrossProducts:
-    """The sums of products of a target and its candidate terms, kept as a factor for each fold.
-
-    `cross_products` makes them. Any function of `polars_fsel.fitting` takes them in place of a
-    frame and target, and then reads no rows. `a + b` gives those of the rows of both.
+    >>> df = pl.DataFrame({"x": [1, 2, 3, 4, 5, 6], "y": [1, 3, 2, 5, 4, 6]})
+    >>> df[:2].fsel.cross_products("y") + df[2:].fsel.cross_products("y")
+    CrossProducts('y' on 'x'; 6 rows)
     """
-
-    spec: Spec
-    keys: list[Key]
-    origins: dict[str, float]
-    folds: dict[str, Fold]
-    folding: str = ""
-    whole_squares: Array | None = None
-    """For some of the folds, the `squares` of all, whose rounding they share."""
-
-    @property
-    def n(self) -> int:
-        """The number of rows used."""
-        return sum(fold.n for fold in self.folds.values())
-
-    @property
-    def target(self) -> str | None:
-        return self.spec.target
-
-    @property
-    def features(self) -> list[str]:
-        """The names of the candidate terms."""
-        return term_names(self.spec.without(self.set_aside()).terms)
-
-    def __repr__(self) -> str:
-        folds = f" in {len(self.folds)} folds" if self.folding else ""
-        return f"CrossProducts({self.target!r} on {listing(self.features)}; {self.n:,} rows{folds})"
-
-    @cached_property
-    def index(self) -> dict[Key, int]:
-        return {key: position for position, key in enumerate(self.keys)}
-
-    @cached_property
-    def factor(self) -> Array:
-        return stacked([f.factor for f in self.folds.values()] or [np.zeros((0, len(self.keys)))])
-
-    @cached_property
-    def squares(self) -> Array:
-        """Each raw column's weighted sum of squares; for an indicator, the weight of its rows."""
-        return np.asarray(np.einsum("ij,ij->j", self.factor, self.factor))
-
-    @cached_property
-    def parts(self) -> dict[str, dict[str | int | None, float]]:
-        """For each variable, the sum of squares of each of its atoms."""
-        parts: dict[str, dict[str | int | None, float]] = {n: {} for n in self.spec.variables}
-        for key, square in zip(self.keys, self.squares.tolist(), strict=True):
-            if len(key) == 1:
-                parts[key[0][0]][key[0][1]] = square
-        return parts
-
-    def only(self, labels: Iterable[str]) -> "CrossProducts":
-        folds = {label: self.folds[label] for label in labels}
-        return replace(self, folds=folds, whole_squares=self.squares)
-
-    def set_aside(self) -> dict[str, str]:
-        """The default features that are no candidates, each with the reason."""
-        reasons, spec = dict(self.spec.set_aside), self.spec
-        for name, *others in spec.terms:
-            if others or spec.variables[name].named:
-                continue
-            seen = [part for part, square in self.parts[name].items() if square > 0]
-            levels = sum(isinstance(part, str) for part in seen)
-            if not spec.variables[name].text:
-                if self.parts[name].get(None, 0) > (1 - 1e-13) * self.squares[self.index[ONE]]:
-                    reasons[name] = "all missing"
-                elif not seen:
-                    reasons[name] = "constant"
-            elif len(seen) < 2:
-                reasons[name] = "constant" if levels else "all missing"
-            elif levels > spec.max_levels:
-                reasons[name] = many_levels(spec)
-            elif reason := names_or_ids(levels, self.n):
-                reasons[name] = reason
-        return {name: reasons[name] for name in (*spec.variables, *reasons) if name in reasons}
-
-    def without(self, reasons: dict[str, str]) -> "CrossProducts":
-        """The same, less the columns of these variables."""
-        kept = [i for i, key in enumerate(self.keys) if all(n not in reasons for n, _ in key)]
-        if len(kept) == len(self.keys):
-            return replace(self, spec=self.spec.without(reasons))
-        folds = {k: Fold(f.n, stacked([f.factor[:, kept]])) for k, f in self.folds.items()}
-        keys = [self.keys[i] for i in kept]
-        return replace(self, spec=self.spec.without(reasons), keys=keys, folds=folds)
-
-    def aligned(self, other: "CrossProducts") -> tuple["CrossProducts", "CrossProducts"]:
-        """Both, with the same terms, columns and origins."""
-        odd = self.spec.set_aside.keys() ^ other.spec.set_aside.keys()
-        if odd and "drop" in (self.spec.missing, other.spec.missing):
-            raise ArgumentError(
-                f"cannot merge cross-products: only one set {listing(sorted(odd))} aside, so "
-                '`missing="drop"` chose their rows differently. Name the features for both'
-            )
-        a, b = self.without(other.spec.set_aside), other.without(self.spec.set_aside)
-        spec = _merged_spec(a.spec, b.spec)
-        keys = list(dict.fromkeys(a.keys + b.keys))
-        check_square(len(keys), max(len(a.folds.keys() | b.folds.keys()), 1))
-        origins = b.origins | {name: at for name, at in a.origins.items() if not np.isnan(at)}
-        origins = a.origins | origins
-
-        def moved(side: CrossProducts) -> CrossProducts:
-            shifts = {name: at - origins[name] for name, at in side.origins.items()}
-            expansion: Expansion = {
-                (n, VALUE): shifted(n, by) for n, by in shifts.items() if abs(by) > 0
-            }
-            change = linear_map(keys, expansion, side.index)
-            folds = {label: Fold(f.n, f.factor @ change) for label, f in side.folds.items()}
-            return CrossProducts(spec, keys, origins, folds, side.folding)
-
-        return moved(a), moved(b)
-
-    def __add__(self, other: "CrossProducts") -> "CrossProducts":
-        if not isinstance(other, CrossProducts):
-            return NotImplemented
-        if self.folding != other.folding:
-            raise ArgumentError(
-                f"cannot merge cross-products with {self.folding or 'no folds'} and with "
-                f"{other.folding or 'no folds'}. Make both with the same `folds`; to keep groups "
-                "together across separate calls, give the fold ids as a column"
-            )
-        for variable in (*self.spec.variables.values(), *other.spec.variables.values()):
-            variable.require_row_by_row("merge cross-products")
-        a, b = self.aligned(other)
-        folds = dict(a.folds)
-        for label, fold in b.folds.items():
-            both = [fold] if label not in folds else [folds[label], fold]
-            folds[label] = Fold(sum(f.n for f in both), stacked([f.factor for f in both]))
-        return replace(a, folds=folds)
-
-    def __radd__(self, other: int) -> "CrossProducts":
-        return self if other == 0 else NotImplemented  # So that `sum` works.
-
-    def write_parquet(self, path: str | PathLike[str]) -> None:
-        """Store these for `read_cross_products`. The file is replaced whole, or not at all."""
-        storage.write(path, self.spec, self.keys, self.origins, self.folding, self.folds)
+    check_options(options, cross_products, ScanOptions)
+    frames = list(frame) if isinstance(frame, Sequence) else [frame]
+    if not frames:
+        raise ArgumentError("the list of parts is empty")
+    parts = _each(lambda part: specify(part, target, features, options), frames, None)
+    folded = options.get("folds") is not None or options.get("groups") is not None
+    return scan_parts(parts, options, folded, executor, rotate=True)[0]
 
 
-def read_cross_products(path: str | PathLike[str]) -> CrossProducts:
-    """Read what `CrossProducts.write_parquet` stored, with this release or an earlier one."""
-    spec, keys, origins, folding, folds = storage.read(path)
-    return CrossProducts(spec, keys, origins, {k: Fold(*f) for k, f in folds.items()}, folding)
+def scan_parts(
+    parts: Sequence[tuple[Source, ModelSpec]],
+    options: ScanOptions,
+    folded: bool,
+    executor: Executor | None = None,
+    *,
+    rotate: bool = False,
+    square: bool = True,
+    share: float | None = None,
+) -> tuple[CrossProducts, Rows]:
+    """The merged cross-products, and what reads the first part's rows."""
+    folding = (
+        folding_for([source for source, _ in parts], options, executor) if folded else Folding()
+    )
+    if share is not None:
+        folding = replace(folding, share=share, seed=options.get("seed", 0))
+    if square:
+        check_square(len(parts[0][1].terms), max(folding.count, 1))
+    scan = partial(scan_rows, engine=options.get("engine", "auto"), rotate=rotate)
 
+    def merged(missing: str, reasons: dict[str, str]) -> tuple[CrossProducts, Rows]:
+        rows = [
+            Rows(s, replace(spec.without(reasons), missing=missing), folding) for s, spec in parts
+        ]
+        if folding.column is None and folding.count and len(rows) > 1:
+            starts = accumulate(_each(_count, rows, executor), initial=0)
+            rows = [replace(part, offset=start) for part, start in zip(rows, starts, strict=False)]
+        return reduce(add, _each(scan, rows, executor)), rows[0]
 
-def many_levels(spec: Spec) -> str:
-    return f"text with more than max_levels={spec.max_levels} levels"
-
-
-def _merged_spec(a: Spec, b: Spec) -> Spec:
-    def refuse(what: str, left: object, right: object) -> ArgumentError:
-        return ArgumentError(
-            f"cannot merge cross-products: {what} is {left} in one, {right} in the other"
+    # Columns that are set aside must not cost rows, so they are found before any row is dropped.
+    products, rows = merged("indicator", {})
+    if parts[0][1].missing == "indicator":
+        return products, rows
+    reasons = products.set_aside()
+    gaps = {n: p[None] for n, p in products.parts.items() if p.get(None) and n not in reasons}
+    reasons = {
+        n: why
+        for n, why in reasons.items()
+        if products.parts.get(n, {}).get(None) or n in products.spec.set_aside
+    }
+    if not gaps:
+        products = products.without(reasons)
+        return replace(products, spec=replace(products.spec, missing="drop")), rows
+    complete, rows = merged("drop", reasons)
+    if complete.n < products.n / 2:
+        total = products.squares[products.index[ONE]]
+        worst = sorted(gaps, key=lambda name: -gaps[name])[:8]
+        raise DataError(
+            f'missing="drop" would keep only {complete.n:,} of {products.n:,} rows. Most often '
+            f"missing: {', '.join(f'{name!r} ({gaps[name] / total:.0%})' for name in worst)}. "
+            'Leave those columns out, or use missing="indicator"'
         )
+    return complete, rows
 
-    for option in ("target", "weights", "missing", "intercept"):
-        if getattr(a, option) != getattr(b, option):
-            raise refuse(f"`{option}`", repr(getattr(a, option)), repr(getattr(b, option)))
-    if odd := {*map(frozenset, a.terms)} ^ {*map(frozenset, b.terms)}:
-        names = sorted(":".join(sorted(term)) for term in odd)
-        raise ArgumentError(f"cannot merge cross-products: only one has {listing(names)}")
 
-    def describe(v: Variable) -> str:
-        kind = "categorical" if v.text else v.unit or "numeric"
-        return kind if v.roots is None else f"a {kind} expression of {listing(v.roots)}"
+def folding_for(
+    sources: Sequence[Source], options: ScanOptions, executor: Executor | None = None
+) -> Folding:
+    groups = _each(group_values, sources, executor) if "groups" in sources[0].roles else []
+    return Folding.of(sources[0], options, groups)
 
-    variables = b.variables | a.variables
-    for name in a.scanned():
-        x, y = a.variables[name], b.variables[name]
-        if describe(x) != describe(y):
-            raise refuse(repr(name), describe(x), describe(y))
-        if x.expression is None:
-            x = replace(x, expression=y.expression)
-        elif y.expression is not None and str(x.expression) != str(y.expression):
-            raise refuse(repr(name), x.expression, y.expression)
-        variables[name] = replace(x, named=x.named or y.named)
-    return replace(a, variables={name: variables[name] for name in (*a.variables, *b.variables)})
+
+def _count(rows: Rows) -> int:
+    return int(rows.source.frame.lazy().select(rows.usable().cast(pl.Int64).sum()).collect().item())
+
+
+def _each(function: Callable[[T], R], parts: Sequence[T], executor: Executor | None) -> list[R]:
+    """The results in the order of the parts. An error says which part it came from."""
+
+    def result(index: int, get: Callable[[], R]) -> R:
+        try:
+            return get()
+        except Exception as error:
+            if len(parts) == 1:
+                raise
+            kind = type(error) if isinstance(error, FselError) else DataError
+            raise kind(f"part {index} of {len(parts)} (from 0) failed: {error}") from error
+
+    if executor is None:
+        return [result(index, partial(function, part)) for index, part in enumerate(parts)]
+    futures = {executor.submit(function, part): index for index, part in enumerate(parts)}
+    try:
+        with progress("Scanning", "parts", len(parts)) as advance:
+            for future in as_completed(futures):
+                result(futures[future], future.result)
+                advance(1)
+        return [future.result() for future in futures]
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+def scan_rows(rows: Rows, engine: str = "auto", rotate: bool = False) -> CrossProducts:
+    spec = rows.spec
+
+    def cell_of(key: Key) -> Key:
+        return tuple([atom for atom in key if spec.variables[atom[0]].text])
+
+    def rescan(sums: Sums, preconditioner: Preconditioner) -> None:
+        if engine == "polars":
+            polars_sums(rows, sums, preconditioner)
+        else:
+            blas_sums(rows, rows.pieces(), sums, preconditioner)
+
+    by_fold = None
+    if engine == "polars":
+        sums = Sums(polars_survey(rows))
+        polars_sums(rows, sums)
+    else:
+        sums = Sums([ONE])
+        with closing(rows.pieces()) as pieces:
+            first, short = _first_rows(pieces, len(spec.terms))
+            if short:
+                by_fold = _rows_as_factors(rows, first, sums)
+            else:
+                check_square(len(spec.terms), max(rows.folding.count, 1))
+                blas_sums(rows, chain(_drain(first), pieces), sums)
+        rows.source.refuse_misread()
+    if by_fold is None:
+        sums.forget([key for key in sums.index if any(n in rows.overflowed for n, _ in key)])
+        by_fold = factors(sums, cell_of, rescan)
+    elif rotate:
+        by_fold = {label: stacked([factor], rotate=True) for label, factor in by_fold.items()}
+    folds = {label: Fold(sums.n[label], by_fold[label]) for label in sorted(by_fold)}
+    origins = dict(zip(rows.numbers, rows.origins.tolist(), strict=True))
+    products = CrossProducts(spec, list(sums.index), origins, folds, rows.folding.rule)
+    return (
+        products.without(dict.fromkeys(rows.overflowed, many_levels(spec)))
+        if rows.overflowed
+        else products
+    )
+
+
+def _drain(items: list[T]) -> Iterator[T]:
+    while items:
+        yield items.pop(0)
+
+
+def _first_rows(
+    pieces: Iterator[tuple[str, pl.DataFrame]], width: int
+) -> tuple[list[tuple[str, pl.DataFrame]], bool]:
+    """Read until there are more rows than columns. Also returns whether the rows ran out first."""
+    first, height = [], 0
+    for piece in pieces:
+        first.append(piece)
+        height += piece[1].height
+        if height > width or height * width > MAX_SQUARE**2:
+            return first, False
+    return first, True
+
+
+def _rows_as_factors(
+    rows: Rows, pieces: list[tuple[str, pl.DataFrame]], sums: Sums
+) -> dict[str, Array]:
+    """With no more rows than columns, the rows are the smaller factor, and an exact one."""
+    blocks = [(label, rows.block(piece)) for label, piece in pieces]
+    places = [(sums.positions(b.dense_keys), sums.positions(b.sparse_keys)) for _, b in blocks]
+    by_fold: dict[str, list[Array]] = {}
+    for (label, block), (dense, levels) in zip(_drain(blocks), places, strict=True):
+        factor = np.zeros((len(sums.index), block.dense.shape[1]))
+        factor[dense] = block.dense
+        if block.sparse is not None:
+            factor[levels] = block.sparse.T.toarray()
+        for column in np.flatnonzero(~np.isfinite(np.einsum("ij,ij->i", factor, factor))):
+            raise infinite(":".join(name for name, _ in list(sums.index)[column]))
+        by_fold.setdefault(label, []).append(factor.T)
+        sums.n[label] = sums.n.get(label, 0) + factor.shape[1]
+    return {label: stacked(parts) for label, parts in by_fold.items()}

@@ -10,22 +10,29 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polars_fsel.columns import roots_of
-from polars_fsel.errors import ArgumentError, DataError, check_count, warn
-from polars_fsel.fitting.criteria import FROM_ROWS, USUAL, Criterion, check_criterion, name_of, sign
-from polars_fsel.fitting.model import LinearModel
-from polars_fsel.fitting.options import ModelOptions
+from polars_fsel.core.arguments import as_list
+from polars_fsel.core.columns import roots_of
+from polars_fsel.core.errors import ArgumentError, DataError, check_count, warn
+from polars_fsel.core.numerics import Array, best_first, first_best
+from polars_fsel.fitting.arguments.options import ModelOptions
+from polars_fsel.fitting.models.criteria import (
+    FROM_ROWS,
+    USUAL,
+    Criterion,
+    check_criterion,
+    name_of,
+    sign,
+)
 from polars_fsel.fitting.prepare import Data, prepare, shift_arguments
-from polars_fsel.fitting.products import CrossProducts
-from polars_fsel.fitting.search.rules import HeldOut, Judge, Path, Rules
+from polars_fsel.fitting.search.rules import Constraints, HeldOut, Judge, Path
 from polars_fsel.fitting.search.stepwise import Thresholds
 from polars_fsel.fitting.study import Study
-from polars_fsel.fitting.terms import Spec
-from polars_fsel.numerics import Array, best_first, first_best
-from polars_fsel.resolve import as_list
-from polars_fsel.selection import Selection
-from polars_fsel.summary import number
-from polars_fsel.threads import few_blas_threads
+from polars_fsel.results.model import LinearModel
+from polars_fsel.results.selection import Selection
+from polars_fsel.results.summary import number
+from polars_fsel.scan.threads import few_blas_threads
+from polars_fsel.stats.products.cross_products import CrossProducts
+from polars_fsel.stats.products.terms import ModelSpec
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +105,7 @@ class SearchResult(Selection):
     exact: bool | None
     """For `best_subset`, whether the whole path is proven."""
     _recipe: Recipe
-    _spec: Spec
+    _spec: ModelSpec
     _origins: dict[str, float]
     """For each number, a value that the search saw."""
 
@@ -170,7 +177,7 @@ def choose(study: Study, recipe: Recipe) -> tuple[Criterion, Path, Array]:
     return criterion, path, values * sign(criterion)
 
 
-def _rules(study: Study, recipe: Recipe) -> tuple[Criterion, Rules]:
+def _rules(study: Study, recipe: Recipe) -> tuple[Criterion, Constraints]:
     criterion, count = recipe.criterion, len(study.terms)
     include, least, most = study.find(recipe.include), recipe.min_features or 0, recipe.max_features
     start = (
@@ -188,12 +195,14 @@ def _rules(study: Study, recipe: Recipe) -> tuple[Criterion, Rules]:
             if not least and not include:  # A few wide terms could still use up the rows.
                 df = min(df, study.n // 2 + 1)
     most = count if most is None else min(most, count)
-    return criterion, Rules(
+    return criterion, Constraints(
         study.parents, include, least, most, df, start, study.design.categoricals
     )
 
 
-def _error_by_size(path: Path, folds: HeldOut, rules: Rules, run: Callable[..., Path]) -> Array:
+def _error_by_size(
+    path: Path, folds: HeldOut, rules: Constraints, run: Callable[..., Path]
+) -> Array:
     """Repeat the search in each training fold, and test its best model of at most each size."""
     errors = np.zeros(len(path.models))
     for problem, df in zip(folds.problems, folds.dfs, strict=True):

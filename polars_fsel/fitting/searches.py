@@ -8,18 +8,18 @@ columns outnumber half the rows it is "ebic", with at most n / ln n terms.
 from functools import partial
 from typing import Literal, Unpack
 
-from polars_fsel.columns import IntoColumn
-from polars_fsel.errors import ArgumentError, check_choice, check_count, check_number
-from polars_fsel.fitting.criteria import Criterion
-from polars_fsel.fitting.options import ModelOptions, check_options
+from polars_fsel.core.arguments import as_list
+from polars_fsel.core.columns import IntoColumn
+from polars_fsel.core.errors import ArgumentError, check_choice, check_count, check_number
+from polars_fsel.fitting.arguments.options import ModelOptions, check_options
+from polars_fsel.fitting.models.criteria import Criterion
 from polars_fsel.fitting.prepare import Data
 from polars_fsel.fitting.recipe import Recipe, SearchResult, search
+from polars_fsel.fitting.search.best_subset import subsets_path
 from polars_fsel.fitting.search.lasso import lasso_path
 from polars_fsel.fitting.search.rfe import rfe_path
 from polars_fsel.fitting.search.stepwise import Thresholds, stepwise_path
-from polars_fsel.fitting.search.subsets import subsets_path
-from polars_fsel.fitting.terms import IntoTerms
-from polars_fsel.resolve import as_list
+from polars_fsel.stats.products.terms import IntoTerms
 
 
 def stepwise(

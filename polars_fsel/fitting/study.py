@@ -7,35 +7,29 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from polars_fsel.errors import ArgumentError, DataError
-from polars_fsel.fitting.criteria import (
+from polars_fsel.core.errors import ArgumentError, DataError
+from polars_fsel.core.numerics import Array
+from polars_fsel.fitting.arguments.options import find_terms
+from polars_fsel.fitting.models.criteria import (
     FORMULAS,
     FROM_ROWS,
     NEED_SIGMA,
     Criterion,
-    Setting,
+    CriterionContext,
     evaluate,
     name_of,
     rounding_scale,
     sign,
 )
-from polars_fsel.fitting.design import Design, require_rows
-from polars_fsel.fitting.model import LinearModel, estimates
-from polars_fsel.fitting.options import find_terms
-from polars_fsel.fitting.press import press
-from polars_fsel.fitting.products import CrossProducts
-from polars_fsel.fitting.rows import Rows
-from polars_fsel.fitting.search.factor import Factor
+from polars_fsel.fitting.models.least_squares.press import press
 from polars_fsel.fitting.search.rules import Formula, HeldOut, Judge
-from polars_fsel.fitting.terms import (
-    ONE,
-    Term,
-    parents_of,
-    term_names,
-    with_parents,
-)
-from polars_fsel.numerics import Array
-from polars_fsel.selection import excluded_table, no_features
+from polars_fsel.results.model import LinearModel, estimates
+from polars_fsel.results.selection import excluded_table, no_features
+from polars_fsel.stats.products.cross_products import CrossProducts
+from polars_fsel.stats.products.design import Design, require_rows
+from polars_fsel.stats.products.encoder import Rows
+from polars_fsel.stats.products.terms import ONE, Term, parents_of, term_names, with_parents
+from polars_fsel.stats.qr import UpdatableQR
 
 
 @dataclass
@@ -85,7 +79,7 @@ class Study:
     def full_terms(self) -> list[int]:
         return list(range(len(self.terms))) if self.full is None else self.full
 
-    def fit(self, terms: Sequence[int]) -> Factor:
+    def fit(self, terms: Sequence[int]) -> UpdatableQR:
         """A factor of these terms. The full model's is costly, so what it shows is kept."""
         factor = self.problem.fit(terms)
         if self._full is None and set(terms) == set(self.full_terms()):
@@ -116,7 +110,7 @@ class Study:
         """How many columns the candidates have."""
         return int(self.problem.widths[self.full_terms()].sum())
 
-    def setting(self, criteria: Sequence[Criterion]) -> Setting:
+    def setting(self, criteria: Sequence[Criterion]) -> CriterionContext:
         sigma2 = self.sigma2
         # With far more columns than rows the full model is saturated, and costly to confirm so.
         hopeless = self.columns > 2 * self.n > 400
@@ -124,7 +118,7 @@ class Study:
             rss, size = self._full_fit
             sigma2 = rss / (self.n - size) if size < self.n else None
         tss = float(self.problem.norms[-1] ** 2)
-        return Setting(float(self.n), self.intercept, tss, self.columns, sigma2 or np.nan)
+        return CriterionContext(float(self.n), self.intercept, tss, self.columns, sigma2 or np.nan)
 
     def require(self, criterion: Criterion) -> None:
         """Refuse a criterion that would be undefined for every model."""

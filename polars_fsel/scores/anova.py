@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 import polars as pl
 
-from polars_fsel.columns import (
+from polars_fsel.core.columns import (
     MAX_LABELS,
     NUMERIC,
     Frame,
@@ -20,16 +20,17 @@ from polars_fsel.columns import (
     require_kind,
     with_dtypes,
 )
-from polars_fsel.errors import check_choice
-from polars_fsel.levels import too_many_groups
-from polars_fsel.numerics import Array, f_log_p
-from polars_fsel.resolve import resolve
-from polars_fsel.scores.expressions import complete_rows, field
-from polars_fsel.scores.moments import Job, scan_moments
-from polars_fsel.scores.sheet import CONSTANT, CONSTANT_TARGET, INFINITE, NO_ROWS, Sheet
-from polars_fsel.scores.table import Score, score_table
+from polars_fsel.core.errors import check_choice
+from polars_fsel.core.numerics import Array
+from polars_fsel.core.pvalues import f_log_p
+from polars_fsel.scan.levels import too_many_groups
+from polars_fsel.scan.resolve import resolve
+from polars_fsel.scan.source import Source
 from polars_fsel.scores.variance import exact_variance
-from polars_fsel.source import Source
+from polars_fsel.stats.moments import Job, scan_moments
+from polars_fsel.tables.builder import CONSTANT, CONSTANT_TARGET, INFINITE, NO_ROWS, ScoreTable
+from polars_fsel.tables.expressions import complete_rows, field
+from polars_fsel.tables.run import Score, score_table
 
 Side: TypeAlias = Literal["auto", "feature", "target"]
 _SIDES = ("auto", "feature", "target")
@@ -126,7 +127,7 @@ def anova_score(groups: Side = "auto") -> Score:
     return Score(fields, partial(_fill, groups=groups), knows_groups=True)
 
 
-def _fill(source: Source, groups: Side) -> Sheet:
+def _fill(source: Source, groups: Side) -> ScoreTable:
     assert source.target is not None
     dtypes, target = source.dtypes, source.dtypes[source.target]
     kinds = {type(dtypes[name]): dtypes[name] for name in source.features}
@@ -136,10 +137,10 @@ def _fill(source: Source, groups: Side) -> Sheet:
         [name for name in source.features if not sides[type(dtypes[name])]],
         [name for name in source.features if sides[type(dtypes[name])]],
     )
-    sheet = Sheet(source, scan_moments(source, [job for _, job in jobs]))
+    scores = ScoreTable(source, scan_moments(source, [job for _, job in jobs]))
     for names, job in jobs:
-        put_anova(sheet, names, job)
-    return sheet
+        put_anova(scores, names, job)
+    return scores
 
 
 def anova_jobs(
@@ -152,13 +153,13 @@ def anova_jobs(
 
 
 @np.errstate(all="ignore")
-def put_anova(sheet: Sheet, names: list[str], job: Job) -> None:
+def put_anova(scores: ScoreTable, names: list[str], job: Job) -> None:
     assert job.classes is not None
-    by_target = job.classes == sheet.source.target
+    by_target = job.classes == scores.source.target
     if by_target and job.levels.overflowed:
         raise too_many_groups([job.classes])
     cells, group = job.moments, job.group_of_cell
-    width = sheet["n"].shape[1]
+    width = scores["n"].shape[1]
     slots = (np.arange(len(names))[:, None] * width + group).ravel()
 
     def total(values: Array) -> Array:
@@ -177,7 +178,7 @@ def put_anova(sheet: Sheet, names: list[str], job: Job) -> None:
     df_between, df_within = (k - 1) * known, (n - k) * known
     f = np.where((k > 1) & (n > k), (between / df_between) / (within / df_within), np.nan)
     log_p = f_log_p(f, df_between, df_within)
-    sheet.put(
+    scores.put(
         names,
         f=f,
         ss_between=between * known,
@@ -189,14 +190,14 @@ def put_anova(sheet: Sheet, names: list[str], job: Job) -> None:
         effect=np.maximum(1 - (n - 1) / (df_between * f + df_within), 0),
         n=n,
     )
-    sheet.note(names, n == 0, NO_ROWS)
-    sheet.note(names, ~finite, INFINITE)
+    scores.note(names, n == 0, NO_ROWS)
+    scores.note(names, ~finite, INFINITE)
     side = "target" if by_target else "feature"
-    sheet.note(names, n == k, f"the {side} has no groups: no value repeats. For numbers, use `r2`")
-    sheet.note(names, k == 1, CONSTANT_TARGET if by_target else CONSTANT)
-    sheet.note(names, between + within == 0, CONSTANT if by_target else CONSTANT_TARGET)
-    if not sheet.source.is_text(job.classes):
+    scores.note(names, n == k, f"the {side} has no groups: no value repeats. For numbers, use `r2`")
+    scores.note(names, k == 1, CONSTANT_TARGET if by_target else CONSTANT)
+    scores.note(names, between + within == 0, CONSTANT if by_target else CONSTANT_TARGET)
+    if not scores.source.is_text(job.classes):
         many = f"each value of the {side} was taken as a group. For numbers, use `r2`"
-        sheet.note(names, k > MAX_LABELS, many)
+        scores.note(names, k > MAX_LABELS, many)
     if not by_target:
-        sheet.check_levels(names[0], len(job.levels))
+        scores.check_levels(names[0], len(job.levels))

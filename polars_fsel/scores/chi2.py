@@ -6,16 +6,17 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from polars_fsel.columns import FrameT, IntoColumn, IntoColumns, with_dtypes
-from polars_fsel.errors import check_count
-from polars_fsel.numerics import Array, chi2_log_p
-from polars_fsel.resolve import resolve
-from polars_fsel.scores.contingency import Contingency
-from polars_fsel.scores.counts import joint_counts
-from polars_fsel.scores.expressions import lift, of_cells, total
-from polars_fsel.scores.sheet import Sheet
-from polars_fsel.scores.table import Score, score_table
-from polars_fsel.source import Source
+from polars_fsel.core.columns import FrameT, IntoColumn, IntoColumns, with_dtypes
+from polars_fsel.core.errors import check_count
+from polars_fsel.core.numerics import Array
+from polars_fsel.core.pvalues import chi2_log_p
+from polars_fsel.scan.resolve import resolve
+from polars_fsel.scan.source import Source
+from polars_fsel.stats.contingency import Contingency
+from polars_fsel.stats.counts import joint_counts
+from polars_fsel.tables.builder import ScoreTable
+from polars_fsel.tables.expressions import lift, of_cells, total
+from polars_fsel.tables.run import Score, score_table
 
 
 class Test(NamedTuple):
@@ -71,19 +72,19 @@ def chi2_score(bins: int | None = 10) -> Score:
     return Score(fields, partial(_fill, bins=bins))
 
 
-def _fill(source: Source, bins: int | None) -> Sheet:
-    sheet = Sheet(source)
-    for names, tables in joint_counts(sheet, source.features, bins):
-        put_chi2(sheet, names, tables)
-    return sheet
+def _fill(source: Source, bins: int | None) -> ScoreTable:
+    scores = ScoreTable(source)
+    for names, tables in joint_counts(scores, source.features, bins):
+        put_chi2(scores, names, tables)
+    return scores
 
 
 @np.errstate(all="ignore")
-def put_chi2(sheet: Sheet, names: list[str], tables: Contingency) -> None:
+def put_chi2(scores: ScoreTable, names: list[str], tables: Contingency) -> None:
     statistic, df, mean, log_p = chi2_test(tables)
     most = tables.n * (np.minimum(tables.x.levels, tables.y.levels) - 1)
     effect = np.where(most > mean, np.clip((statistic - mean) / (most - mean), 0, 1), 0 * statistic)
-    sheet.put(
+    scores.put(
         names,
         chi2=statistic,
         df=df,

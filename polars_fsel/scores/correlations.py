@@ -5,15 +5,15 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from polars_fsel.columns import NUMERIC, FrameT, IntoColumns, floats, present, series
-from polars_fsel.errors import check_choice, check_number
-from polars_fsel.numerics import Array, best_first
-from polars_fsel.resolve import resolve
-from polars_fsel.scores.pairs import correlate
+from polars_fsel.core.columns import NUMERIC, FrameT, IntoColumns, floats, present, series
+from polars_fsel.core.errors import check_choice, check_number
+from polars_fsel.core.numerics import Array, best_first
+from polars_fsel.scan.resolve import resolve
+from polars_fsel.scan.source import Source, check_square
 from polars_fsel.scores.r2 import METHODS, Method, r2_score
-from polars_fsel.scores.ranks import with_ranks
-from polars_fsel.scores.table import any_table
-from polars_fsel.source import Source, check_square
+from polars_fsel.stats.pairs import correlate
+from polars_fsel.stats.ranks import with_ranks
+from polars_fsel.tables.run import any_table
 
 
 def correlations(
@@ -71,6 +71,6 @@ def _spearman(source: Source) -> tuple[Array, Array]:
             present(series(rows, name)) is not None
             and not np.isnan(floats(series(rows, name))).all()
         ):
-            sheet = r2_score("spearman").fill(Source(rows, source.dtypes, name, names))
-            r[index] = r[:, index] = sheet["r"][:, 0]
+            scores = r2_score("spearman").fill(Source(rows, source.dtypes, name, names))
+            r[index] = r[:, index] = scores["r"][:, 0]
     return r, n

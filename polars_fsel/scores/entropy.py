@@ -5,14 +5,14 @@ from functools import partial
 
 import polars as pl
 
-from polars_fsel.columns import FrameT, IntoColumns, with_dtypes
-from polars_fsel.errors import ArgumentError, check_count, check_number
-from polars_fsel.resolve import resolve
-from polars_fsel.scores.counts import joint_counts
-from polars_fsel.scores.expressions import of_cells
-from polars_fsel.scores.sheet import Sheet
-from polars_fsel.scores.table import Score, score_table
-from polars_fsel.source import Source
+from polars_fsel.core.columns import FrameT, IntoColumns, with_dtypes
+from polars_fsel.core.errors import ArgumentError, check_count, check_number
+from polars_fsel.scan.resolve import resolve
+from polars_fsel.scan.source import Source
+from polars_fsel.stats.counts import joint_counts
+from polars_fsel.tables.builder import ScoreTable
+from polars_fsel.tables.expressions import of_cells
+from polars_fsel.tables.run import Score, score_table
 
 
 def nats_per_unit(base: float) -> float:
@@ -61,9 +61,9 @@ def entropy(
     return score_table(frame, source, Score({"entropy": pl.Float64, "levels": pl.Int64}, fill))
 
 
-def _fill(source: Source, bins: int | None, unit: float) -> Sheet:
-    sheet = Sheet(source)
-    for names, tables in joint_counts(sheet, source.features, bins):
+def _fill(source: Source, bins: int | None, unit: float) -> ScoreTable:
+    scores = ScoreTable(source)
+    for names, tables in joint_counts(scores, source.features, bins):
         nats = tables.x.entropy()
-        sheet.put(names, entropy=nats / unit, key=-nats)
-    return sheet
+        scores.put(names, entropy=nats / unit, key=-nats)
+    return scores

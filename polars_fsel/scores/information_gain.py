@@ -7,18 +7,18 @@ import numpy as np
 import polars as pl
 from scipy.special import xlogy
 
-from polars_fsel.columns import FrameT, IntoColumn, IntoColumns, floats
-from polars_fsel.errors import check_count
-from polars_fsel.numerics import Array
-from polars_fsel.resolve import resolve
-from polars_fsel.scores.binning import ByEdges, Coder, coder_for
-from polars_fsel.scores.contingency import Contingency, Counts
-from polars_fsel.scores.counts import count, note_counts
+from polars_fsel.core.columns import FrameT, IntoColumn, IntoColumns, floats
+from polars_fsel.core.errors import check_count
+from polars_fsel.core.numerics import Array
+from polars_fsel.scan.resolve import resolve
+from polars_fsel.scan.source import Source
 from polars_fsel.scores.entropy import nats_per_unit
-from polars_fsel.scores.sheet import Sheet
-from polars_fsel.scores.table import Score, score_table
-from polars_fsel.scores.whole import each_pair, is_classes
-from polars_fsel.source import Source
+from polars_fsel.stats.binning import ByEdges, Coder, coder_for
+from polars_fsel.stats.contingency import Contingency, Counts
+from polars_fsel.stats.counts import count, note_counts
+from polars_fsel.tables.builder import ScoreTable
+from polars_fsel.tables.paired import each_pair, is_classes
+from polars_fsel.tables.run import Score, score_table
 
 
 def information_gain(
@@ -56,8 +56,8 @@ def information_gain_score(bins: int | None = 10, base: float = math.e) -> Score
 
 
 @np.errstate(all="ignore")
-def _fill(source: Source, bins: int | None, unit: float) -> Sheet:
-    sheet = Sheet(source)
+def _fill(source: Source, bins: int | None, unit: float) -> ScoreTable:
+    scores = ScoreTable(source)
     shared: dict[str, tuple[Array, int, Array]] = {}
 
     def table(x: pl.Series, y: pl.Series) -> tuple[Counts, int]:
@@ -74,10 +74,10 @@ def _fill(source: Source, bins: int | None, unit: float) -> Sheet:
         )
         return count(cut.encode(x), classes, cut.size, width), width
 
-    for names, counts in each_pair(sheet, table):
+    for names, counts in each_pair(scores, table):
         tables = Contingency.of(counts, skip_missing=True)
         gain, adjusted = tables.information(), tables.adjusted_information()
-        sheet.put(
+        scores.put(
             names,
             information_gain=gain / unit,
             adjusted=adjusted / unit,
@@ -85,13 +85,13 @@ def _fill(source: Source, bins: int | None, unit: float) -> Sheet:
             symmetric_uncertainty=tables.symmetric_uncertainty(),
             key=-adjusted,
         )
-        sheet.note(names, tables.x.levels == 1, "one level: constant, or no cut pays for itself")
-        note_counts(sheet, names, tables)
-    return sheet
+        scores.note(names, tables.x.levels == 1, "one level: constant, or no cut pays for itself")
+        note_counts(scores, names, tables)
+    return scores
 
 
 def _mdl_edges(values: Array, classes: Array, xlogx: Array) -> Array:
-    from polars_fsel.scores.kernels import best_cut
+    from polars_fsel.stats.kernels import best_cut
 
     order = np.argsort(values)
     values, classes = values[order], classes[order]

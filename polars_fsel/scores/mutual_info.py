@@ -6,16 +6,16 @@ from typing import Literal
 
 import polars as pl
 
-from polars_fsel.columns import FrameT, IntoColumn, IntoColumns, with_dtypes
-from polars_fsel.errors import check_choice, check_count
-from polars_fsel.resolve import resolve
-from polars_fsel.scores.counts import joint_counts
+from polars_fsel.core.columns import FrameT, IntoColumn, IntoColumns, with_dtypes
+from polars_fsel.core.errors import check_choice, check_count
+from polars_fsel.scan.resolve import resolve
+from polars_fsel.scan.source import Source
 from polars_fsel.scores.entropy import nats_per_unit
-from polars_fsel.scores.expressions import lift, of_cells
-from polars_fsel.scores.knn import put_knn
-from polars_fsel.scores.sheet import Sheet
-from polars_fsel.scores.table import Score, score_table
-from polars_fsel.source import Source
+from polars_fsel.stats.counts import joint_counts
+from polars_fsel.stats.knn import put_knn
+from polars_fsel.tables.builder import ScoreTable
+from polars_fsel.tables.expressions import lift, of_cells
+from polars_fsel.tables.run import Score, score_table
 
 
 def mutual_info_expr(
@@ -82,16 +82,18 @@ def mutual_info_score(
         put = partial(put_knn, neighbors=neighbors, seed=seed)
     unit = nats_per_unit(base)
 
-    def fill(source: Source) -> Sheet:
-        sheet = Sheet(source)
-        put(sheet)
-        nats, adjusted = sheet["mutual_info"], sheet["adjusted"]
-        sheet.put(source.features, mutual_info=nats / unit, adjusted=adjusted / unit, key=-adjusted)
-        return sheet
+    def fill(source: Source) -> ScoreTable:
+        scores = ScoreTable(source)
+        put(scores)
+        nats, adjusted = scores["mutual_info"], scores["adjusted"]
+        scores.put(
+            source.features, mutual_info=nats / unit, adjusted=adjusted / unit, key=-adjusted
+        )
+        return scores
 
     return Score({"mutual_info": pl.Float64, "adjusted": pl.Float64, "levels": pl.Int64}, fill)
 
 
-def _put_plugin(sheet: Sheet, bins: int | None) -> None:
-    for names, tables in joint_counts(sheet, sheet.features, bins):
-        sheet.put(names, mutual_info=tables.information(), adjusted=tables.adjusted_information())
+def _put_plugin(scores: ScoreTable, bins: int | None) -> None:
+    for names, tables in joint_counts(scores, scores.features, bins):
+        scores.put(names, mutual_info=tables.information(), adjusted=tables.adjusted_information())

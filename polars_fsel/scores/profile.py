@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from polars_fsel.columns import (
+from polars_fsel.core.columns import (
     MAX_LABELS,
     FrameT,
     IntoColumn,
@@ -14,13 +14,13 @@ from polars_fsel.columns import (
     kind_of,
     present,
 )
-from polars_fsel.fitting.terms import MAX_LEVELS
-from polars_fsel.levels import MAX_GROUPS
-from polars_fsel.resolve import resolve
-from polars_fsel.scores.sample import more_distinct
-from polars_fsel.scores.sheet import CONSTANT, INFINITE, Fields
-from polars_fsel.scores.table import any_table
-from polars_fsel.source import Source, names_or_ids
+from polars_fsel.scan.levels import MAX_GROUPS
+from polars_fsel.scan.resolve import resolve
+from polars_fsel.scan.source import Source, names_or_ids
+from polars_fsel.stats.products.terms import MAX_LEVELS
+from polars_fsel.stats.sample import more_distinct
+from polars_fsel.tables.builder import CONSTANT, INFINITE, Fields
+from polars_fsel.tables.run import any_table
 
 _FIELDS: Fields = {
     **dict.fromkeys(("feature", "role", "dtype", "kind"), pl.String),

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 import polars as pl
 
-from polars_fsel.columns import (
+from polars_fsel.core.columns import (
     NUMERIC,
     FrameT,
     IntoColumn,
@@ -16,15 +16,23 @@ from polars_fsel.columns import (
     values_of,
     with_dtypes,
 )
-from polars_fsel.errors import check_choice
-from polars_fsel.numerics import Array, f_log_p
-from polars_fsel.resolve import resolve
-from polars_fsel.scores.expressions import field
-from polars_fsel.scores.moments import Job, Moments, scan_moments
-from polars_fsel.scores.ranks import ranked
-from polars_fsel.scores.sheet import CONSTANT, CONSTANT_TARGET, INFINITE, NO_ROWS, TOO_FEW, Sheet
-from polars_fsel.scores.table import Score, score_table
-from polars_fsel.source import Source
+from polars_fsel.core.errors import check_choice
+from polars_fsel.core.numerics import Array
+from polars_fsel.core.pvalues import f_log_p
+from polars_fsel.scan.resolve import resolve
+from polars_fsel.scan.source import Source
+from polars_fsel.stats.moments import Job, Moments, scan_moments
+from polars_fsel.stats.ranks import ranked
+from polars_fsel.tables.builder import (
+    CONSTANT,
+    CONSTANT_TARGET,
+    INFINITE,
+    NO_ROWS,
+    TOO_FEW,
+    ScoreTable,
+)
+from polars_fsel.tables.expressions import field
+from polars_fsel.tables.run import Score, score_table
 
 Method: TypeAlias = Literal["pearson", "spearman"]
 METHODS = ("pearson", "spearman")
@@ -87,19 +95,19 @@ def r2_score(method: Method = "pearson") -> Score:
     return Score(fields, partial(_fill, method=method), knows_groups=method == "pearson")
 
 
-def _fill(source: Source, method: Method) -> Sheet:
+def _fill(source: Source, method: Method) -> ScoreTable:
     if method == "pearson":
         job = Job(source.features, paired=source.target)
-        sheet = Sheet(source, scan_moments(source, [job]))
-        put_correlation(sheet, job.columns, job.moments)
+        scores = ScoreTable(source, scan_moments(source, [job]))
+        put_correlation(scores, job.columns, job.moments)
     else:
-        sheet = Sheet(source)
+        scores = ScoreTable(source)
         for names, ranks in ranked(source, source.features, source.height()):
             job = Job(ranks.features, paired=ranks.target)
             scan_moments(ranks, [job])
-            put_correlation(sheet, names, job.moments)
-    sheet.put(source.features, key=-sheet["r2"])
-    return sheet
+            put_correlation(scores, names, job.moments)
+    scores.put(source.features, key=-scores["r2"])
+    return scores
 
 
 @np.errstate(all="ignore")
@@ -111,7 +119,7 @@ def correlation(cross: Array, x_ss: Array, y_ss: Array, n: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def put_correlation(sheet: Sheet, names: list[str], moments: Moments) -> None:
+def put_correlation(scores: ScoreTable, names: list[str], moments: Moments) -> None:
     n, x_ss, y_ss = moments.n, moments.ss, moments.y_ss
     r = correlation(moments.cross, x_ss, y_ss, n)
     df = np.where((n > 2) & (x_ss > 0) & (y_ss > 0), n - 2, np.nan)
@@ -119,10 +127,10 @@ def put_correlation(sheet: Sheet, names: list[str], moments: Moments) -> None:
     f = df * r**2 / unexplained
     log_p = f_log_p(f, 1, df)
     effect = np.maximum(1 - unexplained * (n - 1) / df, 0)
-    sheet.put(names, r2=r**2, r=r, f=f, p_value=np.exp(log_p), key=log_p, effect=effect, n=n)
-    sheet.note(names, n == 0, NO_ROWS)
-    sheet.note(names, ~np.isfinite(x_ss + y_ss), INFINITE)
-    sheet.note(names, n == 1, TOO_FEW)
-    sheet.note(names, x_ss == 0, CONSTANT)
-    sheet.note(names, y_ss == 0, CONSTANT_TARGET)
-    sheet.note(names, n == 2, TOO_FEW)
+    scores.put(names, r2=r**2, r=r, f=f, p_value=np.exp(log_p), key=log_p, effect=effect, n=n)
+    scores.note(names, n == 0, NO_ROWS)
+    scores.note(names, ~np.isfinite(x_ss + y_ss), INFINITE)
+    scores.note(names, n == 1, TOO_FEW)
+    scores.note(names, x_ss == 0, CONSTANT)
+    scores.note(names, y_ss == 0, CONSTANT_TARGET)
+    scores.note(names, n == 2, TOO_FEW)

@@ -9,20 +9,20 @@ from typing import Literal, TypeAlias
 import numpy as np
 import polars as pl
 
-from polars_fsel.columns import FrameT, IntoColumn, IntoColumns, names_classes
-from polars_fsel.numerics import Array
-from polars_fsel.resolve import resolve
+from polars_fsel.core.columns import FrameT, IntoColumn, IntoColumns, names_classes
+from polars_fsel.core.pvalues import q_values
+from polars_fsel.scan.resolve import resolve
+from polars_fsel.scan.source import Source
 from polars_fsel.scores.anova import anova_jobs, put_anova
 from polars_fsel.scores.chi2 import put_chi2
-from polars_fsel.scores.counts import joint_counts
-from polars_fsel.scores.moments import Job, scan_moments
 from polars_fsel.scores.r2 import put_correlation
-from polars_fsel.scores.ranks import ranked, roughly_ranked
-from polars_fsel.scores.sample import EXACT_ROWS, check_task, target_is_classes
-from polars_fsel.scores.sheet import Sheet
-from polars_fsel.scores.skew import Skews, skewed_log_p
-from polars_fsel.scores.table import Score, score_table
-from polars_fsel.source import Source
+from polars_fsel.stats.counts import joint_counts
+from polars_fsel.stats.moments import Job, scan_moments
+from polars_fsel.stats.ranks import ranked, roughly_ranked
+from polars_fsel.stats.sample import EXACT_ROWS, check_task, target_is_classes
+from polars_fsel.stats.skewness import Skews, skewed_log_p
+from polars_fsel.tables.builder import ScoreTable
+from polars_fsel.tables.run import Score, score_table
 
 Task: TypeAlias = Literal["auto", "regression", "classification"]
 _SMALL_CLASS = 5
@@ -63,23 +63,23 @@ def rank_score(task: Task = "auto") -> Score:
     return Score(fields, partial(_fill, task=task))
 
 
-def _fill(source: Source, task: Task) -> Sheet:
+def _fill(source: Source, task: Task) -> ScoreTable:
     classes = target_is_classes(source, task)
     categories, numbers = _by_kind(source, source.features)
-    sheet = Sheet(source)
+    scores = ScoreTable(source)
 
     by_moments = numbers if classes else source.features
-    fragile = _test(sheet, source, by_moments, classes, on_ranks=False)
+    fragile = _test(scores, source, by_moments, classes, on_ranks=False)
     for run, ranks in _on_ranks(source, fragile, classes) if fragile else ():
-        _test(sheet, ranks, run, classes, on_ranks=True)
+        _test(scores, ranks, run, classes, on_ranks=True)
 
     if classes and categories:
-        for names, tables in joint_counts(sheet, categories, 10, classes=True):
-            put_chi2(sheet, names, tables)
-            sheet.put(names, test="chi2")
-    sheet.note_misread()
-    sheet.put(sheet.features, q_value=q_values(sheet["p_value"][:, 0]))
-    return sheet
+        for names, tables in joint_counts(scores, categories, 10, classes=True):
+            put_chi2(scores, names, tables)
+            scores.put(names, test="chi2")
+    scores.note_misread()
+    scores.put(scores.features, q_value=q_values(scores["p_value"][:, 0]))
+    return scores
 
 
 def _on_ranks(
@@ -98,25 +98,25 @@ def _by_kind(source: Source, names: list[str]) -> tuple[list[str], list[str]]:
 
 
 def _test(
-    sheet: Sheet, source: Source, names: list[str], classes: bool, *, on_ranks: bool
+    scores: ScoreTable, source: Source, names: list[str], classes: bool, *, on_ranks: bool
 ) -> list[str]:
     """Correlation and F tests. Returns the features that should be tested on ranks instead."""
     assert source.target is not None
-    groups, numbers = _by_kind(sheet.source, names)
+    groups, numbers = _by_kind(scores.source, names)
     jobs = anova_jobs(source, numbers if classes else [], groups)
     if numbers and not classes:
         jobs.append((numbers, Job(numbers, paired=source.target)))
     if jobs:
         scan_moments(source, [job for _, job in jobs])
-    effects, skews, fragile = sheet["effect"].copy(), Skews(source, classes), []
+    effects, skews, fragile = scores["effect"].copy(), Skews(source, classes), []
     for run, job in jobs:
         if job.classes is None:
-            put_correlation(sheet, run, job.moments)
+            put_correlation(scores, run, job.moments)
         else:
-            put_anova(sheet, run, job)
+            put_anova(scores, run, job)
         test = "correlation" if job.classes is None else "anova_ranks" if on_ranks else "anova"
-        sheet.put(run, test=test)
-        log_p, sizes = sheet["key"][sheet.rows(run), 0], job.moments.n
+        scores.put(run, test=test)
+        log_p, sizes = scores["key"][scores.rows(run), 0], job.moments.n
         skew = skews.of_statistic(run, job, log_p)
         if job.classes is not None and not on_ranks:
             # One outlier in a tiny class, or a long tail in a small one, looks like a finding.
@@ -125,16 +125,7 @@ def _test(
             fragile += [run[row] for row in np.flatnonzero(weak & ~np.isnan(log_p))]
         if (skew > _SKEWED).any():
             log_p = np.where(skew > _SKEWED, skewed_log_p(log_p, skew), log_p)
-            sheet.put(run, key=log_p, p_value=np.exp(log_p))
+            scores.put(run, key=log_p, p_value=np.exp(log_p))
     if on_ranks:  # Effects stay on the scale of the values, where they can be compared.
-        sheet["effect"][:] = effects
+        scores["effect"][:] = effects
     return fragile
-
-
-def q_values(p: Array) -> Array:
-    """Benjamini and Hochberg's adjustment, over the p-values that are defined."""
-    order = np.argsort(p)[: np.count_nonzero(~np.isnan(p))]
-    scaled = p[order] * len(order) / np.arange(1, len(order) + 1)
-    q = np.full(len(p), np.nan)
-    q[order] = np.minimum.accumulate(scaled[::-1])[::-1]
-    return q

@@ -5,13 +5,13 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from polars_fsel.columns import NUMERIC, FrameT, IntoColumns, values_of, with_dtypes
-from polars_fsel.errors import check_count
-from polars_fsel.resolve import resolve
-from polars_fsel.scores.moments import Job, scan_moments
-from polars_fsel.scores.sheet import CONSTANT, INFINITE, NO_ROWS, TOO_FEW, Sheet
-from polars_fsel.scores.table import Score, score_table
-from polars_fsel.source import Source
+from polars_fsel.core.columns import NUMERIC, FrameT, IntoColumns, values_of, with_dtypes
+from polars_fsel.core.errors import check_count
+from polars_fsel.scan.resolve import resolve
+from polars_fsel.scan.source import Source
+from polars_fsel.stats.moments import Job, scan_moments
+from polars_fsel.tables.builder import CONSTANT, INFINITE, NO_ROWS, TOO_FEW, ScoreTable
+from polars_fsel.tables.run import Score, score_table
 
 
 def variance_expr(feature: pl.Expr, *, ddof: int = 0) -> pl.Expr:
@@ -56,14 +56,14 @@ def variance_score(ddof: int = 0) -> Score:
 
 
 @np.errstate(all="ignore")
-def _fill(source: Source, ddof: int) -> Sheet:
+def _fill(source: Source, ddof: int) -> ScoreTable:
     job = Job(source.features)
-    sheet = Sheet(source, scan_moments(source, [job]))
+    scores = ScoreTable(source, scan_moments(source, [job]))
     n, ss = job.moments.n, job.moments.ss
     value = np.where((n > ddof) & np.isfinite(ss), ss / (n - ddof), np.nan)
-    sheet.put(job.columns, variance=value, n=n, key=-np.log(value))
-    sheet.note(job.columns, n == 0, NO_ROWS)
-    sheet.note(job.columns, ~np.isfinite(ss), INFINITE)
-    sheet.note(job.columns, n <= ddof, TOO_FEW)
-    sheet.note(job.columns, ss == 0, CONSTANT)
-    return sheet
+    scores.put(job.columns, variance=value, n=n, key=-np.log(value))
+    scores.note(job.columns, n == 0, NO_ROWS)
+    scores.note(job.columns, ~np.isfinite(ss), INFINITE)
+    scores.note(job.columns, n <= ddof, TOO_FEW)
+    scores.note(job.columns, ss == 0, CONSTANT)
+    return scores

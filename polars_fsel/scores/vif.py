@@ -3,18 +3,18 @@
 import numpy as np
 import polars as pl
 
-from polars_fsel.columns import NUMERIC, FrameT, IntoColumns
-from polars_fsel.fitting.design import Design
-from polars_fsel.fitting.rows import Rows
-from polars_fsel.fitting.scan import scan_rows
-from polars_fsel.fitting.search.factor import Factor, Problem
-from polars_fsel.fitting.terms import Spec, Variable
-from polars_fsel.numerics import Array
-from polars_fsel.resolve import resolve
-from polars_fsel.scores.sheet import Sheet
-from polars_fsel.scores.table import Score, score_table
+from polars_fsel.core.columns import NUMERIC, FrameT, IntoColumns
+from polars_fsel.core.numerics import Array
+from polars_fsel.fitting.products import scan_rows
+from polars_fsel.scan.resolve import resolve
+from polars_fsel.scan.source import Source, check_square
 from polars_fsel.scores.variance import variance_score
-from polars_fsel.source import Source, check_square
+from polars_fsel.stats.products.design import Design
+from polars_fsel.stats.products.encoder import Rows
+from polars_fsel.stats.products.terms import ModelSpec, Variable
+from polars_fsel.stats.qr import LeastSquaresProblem, UpdatableQR
+from polars_fsel.tables.builder import ScoreTable
+from polars_fsel.tables.run import Score, score_table
 
 
 def vif(
@@ -35,34 +35,36 @@ def vif(
     return score_table(frame, source, Score({"vif": pl.Float64}, _fill))
 
 
-def _fill(source: Source) -> Sheet:
-    sheet = variance_score().fill(source)
+def _fill(source: Source) -> ScoreTable:
+    scores = variance_score().fill(source)
     names = [
-        name for name, v in zip(source.features, sheet["variance"][:, 0], strict=True) if v > 0
+        name for name, v in zip(source.features, scores["variance"][:, 0], strict=True) if v > 0
     ]
-    sheet["key"][:] = np.nan
+    scores["key"][:] = np.nan
     if names:
-        values = inflation(Factor(collinearity(source, names), range(len(names))))
-        sheet.put(names, vif=values, key=-np.log(values))
-        sheet.note(names, np.isinf(values), "an exact combination of other features")
-    return sheet
+        values = inflation(UpdatableQR(collinearity(source, names), range(len(names))))
+        scores.put(names, vif=values, key=-np.log(values))
+        scores.note(names, np.isinf(values), "an exact combination of other features")
+    return scores
 
 
-def collinearity(source: Source, names: list[str]) -> Problem:
+def collinearity(source: Source, names: list[str]) -> LeastSquaresProblem:
     """The centred, mean-filled columns, one to a term."""
     own = Source(source.frame, source.dtypes, source.target, names)
-    spec = Spec(None, {name: Variable.of(own, name) for name in names}, [(n,) for n in names])
+    spec = ModelSpec(None, {name: Variable.of(own, name) for name in names}, [(n,) for n in names])
     problem = Design(scan_rows(Rows(own, spec)), spec.terms).problem
-    return Problem(problem.matrix, problem.noise, [columns[:1] for columns in problem.terms])
+    return LeastSquaresProblem(
+        problem.matrix, problem.noise, [columns[:1] for columns in problem.terms]
+    )
 
 
-def inflation(factor: Factor) -> Array:
-    """The VIF of each of a factor's terms, in its order."""
-    values = np.full(len(factor.problem.norms), np.inf)
-    inverse, aliased = factor.inverse(), np.array(factor.aliased, np.intp)
+def inflation(qr: UpdatableQR) -> Array:
+    """The VIF of each term of the decomposition, in its order."""
+    values = np.full(len(qr.problem.norms), np.inf)
+    inverse, aliased = qr.inverse(), np.array(qr.aliased, np.intp)
     lengths = np.linalg.norm(inverse, axis=1)
     # A column that helps to make an aliased one is itself made by the others.
-    leaning = np.abs(factor.coefficients(aliased)) / lengths[:, None] > factor.tolerance(aliased)
-    inflated = np.maximum((lengths * factor.problem.norms[factor.basis]) ** 2, 1)
-    values[factor.basis] = np.where(leaning.any(axis=1), np.inf, inflated)
-    return values[factor.problem.firsts[factor.terms]]
+    leaning = np.abs(qr.coefficients(aliased)) / lengths[:, None] > qr.tolerance(aliased)
+    inflated = np.maximum((lengths * qr.problem.norms[qr.basis]) ** 2, 1)
+    values[qr.basis] = np.where(leaning.any(axis=1), np.inf, inflated)
+    return values[qr.problem.firsts[qr.terms]]

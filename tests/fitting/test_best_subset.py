@@ -119,7 +119,9 @@ def test_the_answer_does_not_depend_on_the_threads(monkeypatch):
     df = noise(200, 31).rename({"x30": "y"}).with_columns(twin=pl.col("x3"))
     paths = []
     for threads in (1, 2, 7):
-        monkeypatch.setattr("polars_fsel.fitting.search.subsets.thread_count", lambda t=threads: t)
+        monkeypatch.setattr(
+            "polars_fsel.fitting.search.best_subset.thread_count", lambda t=threads: t
+        )
         paths.append(df.fsel.best_subset("y", n_best=2).path)
         assert_frame_equal(paths[0], paths[-1], rel_tol=1e-11)
 

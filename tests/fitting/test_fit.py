@@ -14,7 +14,7 @@ from scipy import stats
 
 import polars_fsel as fsel
 from polars_fsel import interaction
-from polars_fsel.fitting.folds import HELD, Folding
+from polars_fsel.scan.splitters import HELD, Folding
 from polars_fsel.testing import regression_frames
 from tests.support import (
     ROOT,

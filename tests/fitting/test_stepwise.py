@@ -134,7 +134,7 @@ def test_tolerance_lets_drops_lose_a_little():
     assert loose.path["chosen"][-1]
 
 
-@pytest.mark.parametrize("criterion", fsel.fitting.criteria.NAMES)
+@pytest.mark.parametrize("criterion", fsel.fitting.models.criteria.NAMES)
 @pytest.mark.parametrize("search", SEARCHES)
 def test_every_criterion_finds_a_plain_signal(search, criterion):
     options = {"validation": 0.3} if criterion == "validation" else {}

@@ -16,7 +16,7 @@ from sklearn.metrics import mutual_info_score
 from sklearn.metrics.cluster import contingency_matrix, expected_mutual_information
 
 from polars_fsel.scores.chi2 import shuffled_moments
-from polars_fsel.scores.contingency import Contingency
+from polars_fsel.stats.contingency import Contingency
 from polars_fsel.testing import classification_frames, regression_frames
 from tests.support import R, by_feature, classes, collected, dataset, noise, textbook
 
@@ -133,9 +133,9 @@ def test_columns_too_long_to_hold(monkeypatch):
         .otherwise((pl.col("x") > 0).cast(str)),
     )
     exact = df.fsel.mutual_info("y")
-    monkeypatch.setattr("polars_fsel.scores.counts.EXACT_ROWS", 1000)
-    monkeypatch.setattr("polars_fsel.scores.sample._SAMPLE_ROWS", 10_000)
-    monkeypatch.setattr("polars_fsel.source.BATCH_ROWS", 7000)
+    monkeypatch.setattr("polars_fsel.stats.counts.EXACT_ROWS", 1000)
+    monkeypatch.setattr("polars_fsel.stats.sample._SAMPLE_ROWS", 10_000)
+    monkeypatch.setattr("polars_fsel.scan.source.BATCH_ROWS", 7000)
     for frame in (df, df.sort("y").lazy()):
         assert_frame_equal(collected(frame.fsel.mutual_info("y")), exact, abs_tol=3e-3)
     assert df.lazy().fsel.mrmr("y", k=2, method="cmim").features == ["x", "gappy"]

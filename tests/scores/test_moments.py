@@ -12,7 +12,7 @@ from hypothesis import given
 from pytest import approx
 from scipy import stats
 
-from polars_fsel.numerics import chi2_log_p, f_log_p
+from polars_fsel.core.pvalues import chi2_log_p, f_log_p
 from polars_fsel.testing import classification_frames, regression_frames
 from tests.support import R, by_feature, close, collected, noise, textbook
 

@@ -5,20 +5,20 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from polars_fsel.fitting.search.factor import Factor, Problem
-from polars_fsel.fitting.search.rules import Formula, Rules
-from polars_fsel.numerics import Array, best_first, margin
+from polars_fsel.core.numerics import Array, best_first, margin
+from polars_fsel.fitting.search.rules import Constraints, Formula
+from polars_fsel.stats.qr import LeastSquaresProblem, UpdatableQR
 
 
-class Record:
+class BestModels:
     """Keeps the `n_best` models of each rank. With a `goal`, only a win by it counts."""
 
-    def __init__(self, problem: Problem, rules: Rules, n_best: int) -> None:
-        self.problem, self.rules, self.n_best = problem, rules, n_best
+    def __init__(self, problem: LeastSquaresProblem, constraints: Constraints, n_best: int) -> None:
+        self.problem, self.constraints, self.n_best = problem, constraints, n_best
         ranks = problem.matrix.shape[1]
         self._found: list[dict[tuple[int, ...], float]] = [{} for _ in range(ranks)]
         self._judged: set[tuple[int, ...]] = set()
-        self._by_rank = np.where(np.arange(ranks) < rules.df, np.inf, -np.inf)
+        self._by_rank = np.where(np.arange(ranks) < constraints.df, np.inf, -np.inf)
         self._goal: Formula | None = None
         self._by_goal, self._to_beat = np.full(ranks, np.inf), np.inf
         self._lock = threading.Lock()
@@ -32,19 +32,19 @@ class Record:
         """By rank, the RSS above which a model is of no interest, allowing for rounding."""
         return np.asarray(np.minimum(self._by_rank, self._by_goal) * (1 + slack) + floor)
 
-    def offer(self, terms: Iterable[int], factor: Factor | None = None) -> None:
-        """Judge a set of terms by a stable fit, which `factor` may already hold."""
-        model, rules = tuple(sorted(terms)), self.rules
-        if model in self._judged or not rules.least <= len(model) <= rules.most:
+    def offer(self, terms: Iterable[int], qr: UpdatableQR | None = None) -> None:
+        """Judge a set of terms by a stable fit, which `qr` may already hold."""
+        model, constraints = tuple(sorted(terms)), self.constraints
+        if model in self._judged or not constraints.least <= len(model) <= constraints.most:
             return
-        if len(rules.with_parents(model)) > len(model):
+        if len(constraints.with_parents(model)) > len(model):
             return
-        droppable = rules.droppable(model)
-        if factor is None:
-            factor, droppable = self.problem.fit(model), np.searchsorted(model, droppable)
+        droppable = constraints.droppable(model)
+        if qr is None:
+            qr, droppable = self.problem.fit(model), np.searchsorted(model, droppable)
         # A term that adds nothing makes a second name for a smaller model, not a new one.
-        redundant = factor.aliased and (factor.removals(droppable).rank == factor.rank).any()
-        rss, rank = factor.rss, factor.rank
+        redundant = qr.aliased and (qr.removals(droppable).rank == qr.rank).any()
+        rss, rank = qr.rss, qr.rank
         with self._lock:
             self._judged.add(model)
             if redundant or not rss <= self._by_rank[rank] * (1 + 1e-9):

@@ -6,14 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from polars_fsel.fitting.search.factor import Factor, Moves, Problem
-from polars_fsel.numerics import Array
+from polars_fsel.core.numerics import Array
+from polars_fsel.stats.qr import LeastSquaresProblem, Moves, UpdatableQR
 
 OUT_OF_ROWS = "the rows allow no more parameters"
 
 
 @dataclass
-class Rules:
+class Constraints:
     """Which sets of terms are models."""
 
     parents: list[tuple[int, ...]]
@@ -63,10 +63,10 @@ class Path:
     chosen: int | None = None
     candidates: list[dict[str, Array]] = field(default_factory=list)
 
-    def append(self, factor: Factor, **extra: object) -> None:
-        self.models.append(factor.terms[:])
-        self.rss.append(factor.rss)
-        self.rank.append(factor.rank)
+    def append(self, qr: UpdatableQR, **extra: object) -> None:
+        self.models.append(qr.terms[:])
+        self.rss.append(qr.rss)
+        self.rank.append(qr.rank)
         for name, value in extra.items():
             self.extra.setdefault(name, []).append(value)
 
@@ -103,15 +103,15 @@ class Formula(Judge):
 
 
 class HeldOut(Judge):
-    """Scores by the mean squared error on held-out rows, with a factor for each training set."""
+    """Scores by the mean squared error on held-out rows, with a fit for each training set."""
 
-    def __init__(self, problems: list[Problem], dfs: list[int], weight: float) -> None:
+    def __init__(self, problems: list[LeastSquaresProblem], dfs: list[int], weight: float) -> None:
         """`dfs` are the training sets' degrees of freedom, `weight` that of all held-out rows."""
         self.problems, self.dfs, self.weight = problems, dfs, weight
 
     @cached_property
-    def _factors(self) -> list[Factor]:
-        return [Factor(problem) for problem in self.problems]
+    def _factors(self) -> list[UpdatableQR]:
+        return [UpdatableQR(problem) for problem in self.problems]
 
     def models(self, models: Sequence[Sequence[int]], rss: Array, rank: Array) -> Array:
         errors = [sum(p.fit(terms).held_error() for p in self.problems) for terms in models]
@@ -119,17 +119,17 @@ class HeldOut(Judge):
 
     def moves(self, terms: list[int], drops: Array, adds: Array, moves: Moves) -> Array:
         errors = np.zeros(len(drops) + len(adds))
-        for factor in self._factors:
-            factor.become(terms)
-            errors += weigh(factor, drops, adds).held / self.weight
+        for qr in self._factors:
+            qr.become(terms)
+            errors += weigh(qr, drops, adds).held / self.weight
         return errors
 
 
-def weigh(factor: Factor, drops: Array, adds: Array) -> Moves:
+def weigh(qr: UpdatableQR, drops: Array, adds: Array) -> Moves:
     """The outcome of each drop, and then of each addition."""
     if not len(drops):
-        return factor.additions(adds)
+        return qr.additions(adds)
     if not len(adds):
-        return factor.removals(drops)
-    both = zip(factor.removals(drops), factor.additions(adds), strict=True)
+        return qr.removals(drops)
+    both = zip(qr.removals(drops), qr.additions(adds), strict=True)
     return Moves(*map(np.concatenate, both))

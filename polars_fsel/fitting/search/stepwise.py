@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polars_fsel.fitting.search.factor import Factor, Moves, Problem
-from polars_fsel.fitting.search.rules import OUT_OF_ROWS, Judge, Path, Rules, weigh
-from polars_fsel.numerics import Array, f_log_p, first_best, margin
-from polars_fsel.progress import progress
+from polars_fsel.core.numerics import Array, first_best, margin
+from polars_fsel.core.pvalues import f_log_p
+from polars_fsel.fitting.search.rules import OUT_OF_ROWS, Constraints, Judge, Path, weigh
+from polars_fsel.scan.progress import progress
+from polars_fsel.stats.qr import LeastSquaresProblem, Moves, UpdatableQR
 
 _NONE = np.zeros(0, np.intp)
 PERFECT = "perfect fit"
@@ -21,41 +22,41 @@ class Thresholds(NamedTuple):
 
 
 def stepwise_path(
-    problem: Problem,
-    rules: Rules,
+    problem: LeastSquaresProblem,
+    constraints: Constraints,
     judge: Judge | Thresholds,
     *,
     direction: str,
     tolerance: float = 0,
     full_path: bool = False,
 ) -> Path:
-    factor, path = Factor(problem, rules.start), Path()
-    path.append(factor, step=0, action="start", feature=None)
+    qr, path = UpdatableQR(problem, constraints.start), Path()
+    path.append(qr, step=0, action="start", feature=None)
     value = np.nan
     if isinstance(judge, Judge):
         value = judge.models(path.models, np.array(path.rss), np.array(path.rank))[0]
-    path.values, seen = [value], {frozenset(factor.terms)}
+    path.values, seen = [value], {frozenset(qr.terms)}
 
     with progress("Searching", "steps") as advance:
         while True:
-            size = len(factor.terms)
-            drops = rules.droppable(factor.terms) if direction != "forward" else _NONE
-            adds = rules.addable(factor.terms) if direction != "backward" else _NONE
-            drops = drops if size > rules.least else _NONE
-            room = size < rules.most and (factor.rss > 0 or size < rules.least)
+            size = len(qr.terms)
+            drops = constraints.droppable(qr.terms) if direction != "forward" else _NONE
+            adds = constraints.addable(qr.terms) if direction != "backward" else _NONE
+            drops = drops if size > constraints.least else _NONE
+            room = size < constraints.most and (qr.rss > 0 or size < constraints.least)
             adds = adds if room else _NONE
             if not len(drops) + len(adds):
-                path.stop_reason = _dead_end(factor, rules, direction)
+                path.stop_reason = _dead_end(qr, constraints, direction)
                 break
 
-            moves, terms = weigh(factor, drops, adds), np.concatenate([drops, adds])
+            moves, terms = weigh(qr, drops, adds), np.concatenate([drops, adds])
             adding = np.arange(len(terms)) >= len(drops)
             if isinstance(judge, Judge):
-                values = keys = judge.moves(factor.terms, drops, adds, moves)
+                values = keys = judge.moves(qr.terms, drops, adds, moves)
                 good = _improves(values, value + tolerance, adding, judge.scale)
                 scale = judge.scale
             else:
-                log_p = _partial_log_p(factor, moves, adding, rules.df)
+                log_p = _partial_log_p(qr, moves, adding, constraints.df)
                 values, keys, scale = np.exp(log_p), np.where(adding, log_p, -log_p), 1.0
                 good = np.where(adding, values < judge.enter, values > judge.stay)
                 good &= ~adding | ~(good & ~adding).any()  # Clear out before letting in.
@@ -66,30 +67,30 @@ def stepwise_path(
             )
 
             # An addition must bring something new, and leave a residual degree of freedom.
-            possible = ~adding | ((moves.rank > factor.rank) & (moves.rank < rules.df))
-            free = ~adding & ((moves.rank == factor.rank) | (moves.rss == 0))
+            possible = ~adding | ((moves.rank > qr.rank) & (moves.rank < constraints.df))
+            free = ~adding & ((moves.rank == qr.rank) | (moves.rss == 0))
             choices = [(free, -moves.rss), (good & possible, keys)]
-            if size < rules.least or (full_path and direction != "backward"):
+            if size < constraints.least or (full_path and direction != "backward"):
                 choices.append((adding & possible, keys))
-            too_big = size > rules.most or factor.rank >= rules.df
+            too_big = size > constraints.most or qr.rank >= constraints.df
             if too_big or (full_path and direction == "backward"):
                 choices.append((~adding, keys))
-            best = _choose(choices, scale, moves, terms, factor.terms, seen)
+            best = _choose(choices, scale, moves, terms, qr.terms, seen)
             settled = best is None or not (good[best] or free[best])
-            if settled and path.chosen is None and rules.least <= size <= rules.most:
+            if settled and path.chosen is None and constraints.least <= size <= constraints.most:
                 path.chosen = len(path.models) - 1
             if best is None:
-                path.stop_reason = _no_move(factor, rules, judge, adding & possible, adding)
+                path.stop_reason = _no_move(qr, constraints, judge, adding & possible, adding)
                 break
 
             term, value = int(terms[best]), values[best]
             if adding[best]:
-                factor.add([term])
+                qr.add([term])
             else:
-                factor.drop(term)
-            seen.add(frozenset(factor.terms))
+                qr.drop(term)
+            seen.add(frozenset(qr.terms))
             action = "add" if adding[best] else "drop"
-            path.append(factor, step=len(path.models), action=action, feature=term)
+            path.append(qr, step=len(path.models), action=action, feature=term)
             path.values.append(value)
             advance(1)
 
@@ -109,12 +110,12 @@ def _improves(values: Array, current: float, adding: Array, scale: float) -> Arr
 
 
 @np.errstate(all="ignore")
-def _partial_log_p(factor: Factor, moves: Moves, adding: Array, df: int) -> Array:
+def _partial_log_p(qr: UpdatableQR, moves: Moves, adding: Array, df: int) -> Array:
     """The partial F test of each move's term."""
-    rss = factor.rss
+    rss = qr.rss
     larger_rss = np.where(adding, moves.rss, rss)
-    residual_df = df - np.maximum(moves.rank, factor.rank)
-    term_df, change = np.abs(moves.rank - factor.rank), np.abs(moves.rss - rss)
+    residual_df = df - np.maximum(moves.rank, qr.rank)
+    term_df, change = np.abs(moves.rank - qr.rank), np.abs(moves.rss - rss)
     log_p = f_log_p((change / term_df) / (larger_rss / residual_df), term_df, residual_df)
     return np.where((term_df == 0) | (change == 0), 0.0, log_p)
 
@@ -139,27 +140,33 @@ def _choose(
     return None
 
 
-def _dead_end(factor: Factor, rules: Rules, direction: str) -> str:
-    if factor.rss == 0:
+def _dead_end(qr: UpdatableQR, constraints: Constraints, direction: str) -> str:
+    if qr.rss == 0:
         return PERFECT
     if direction == "backward":
-        more = len(rules.droppable(factor.terms))
+        more = len(constraints.droppable(qr.terms))
         return "reached min_features" if more else "no term is left to drop"
-    return _size_limit(rules) if len(rules.addable(factor.terms)) else "no term is left to add"
+    return (
+        _size_limit(constraints) if len(constraints.addable(qr.terms)) else "no term is left to add"
+    )
 
 
-def _size_limit(rules: Rules) -> str:
-    return f"reached max_features ({rules.most})"
+def _size_limit(constraints: Constraints) -> str:
+    return f"reached max_features ({constraints.most})"
 
 
 def _no_move(
-    factor: Factor, rules: Rules, judge: Judge | Thresholds, possible: Array, adding: Array
+    qr: UpdatableQR,
+    constraints: Constraints,
+    judge: Judge | Thresholds,
+    possible: Array,
+    adding: Array,
 ) -> str:
-    if factor.rss == 0:
+    if qr.rss == 0:
         return PERFECT
-    if len(factor.terms) == rules.most < len(rules.parents) and not adding.any():
-        return _size_limit(rules)
-    if adding.any() and not possible.any() and factor.rank + 1 >= rules.df:
+    if len(qr.terms) == constraints.most < len(constraints.parents) and not adding.any():
+        return _size_limit(constraints)
+    if adding.any() and not possible.any() and qr.rank + 1 >= constraints.df:
         return OUT_OF_ROWS
     if isinstance(judge, Thresholds):
         return "no term passes the p-value thresholds"

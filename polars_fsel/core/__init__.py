@@ -1,0 +1,1 @@
+"""What every stage shares: errors, arguments, kinds of column and tail probabilities."""

@@ -1,0 +1,186 @@
+"""Which kind a column is, and what is missing from it: decided here, once."""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
+from typing import Literal, TypeAlias, TypeVar
+
+import numpy as np
+import polars as pl
+import polars.selectors as cs
+
+from polars_fsel.core.errors import ColumnTypeError
+from polars_fsel.core.numerics import Array
+
+Frame: TypeAlias = pl.DataFrame | pl.LazyFrame
+FrameT = TypeVar("FrameT", pl.DataFrame, pl.LazyFrame)
+IntoColumn: TypeAlias = str | pl.Expr
+IntoColumns: TypeAlias = IntoColumn | Iterable[IntoColumn]
+Kind: TypeAlias = Literal["numeric", "categorical"]
+Typed: TypeAlias = tuple[pl.Expr, pl.DataType]
+
+NUMERIC: tuple[Kind, ...] = ("numeric",)
+ANY_KIND: tuple[Kind, ...] = ("numeric", "categorical")
+
+MAX_LABELS = 32
+ROWS_PER_LABEL = 5
+
+INTEGERS = {pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32}
+_IN_NUMPY = INTEGERS | {pl.Float32, pl.Float64}
+_OTHER_NUMBERS = {pl.UInt64, pl.Int128, pl.UInt128, pl.Float16, pl.Decimal, pl.Boolean, pl.Null}
+_TEMPORAL = {pl.Date, pl.Datetime, pl.Duration, pl.Time}
+# Looked up by class, since comparing dtypes is slow enough to show on wide frames.
+KINDS: dict[type, Kind] = {
+    **dict.fromkeys(_IN_NUMPY | _OTHER_NUMBERS | _TEMPORAL, "numeric"),
+    **dict.fromkeys((pl.String, pl.Categorical, pl.Enum), "categorical"),
+}
+
+
+def kind_of(dtype: pl.DataType) -> Kind | None:
+    return KINDS.get(type(dtype))
+
+
+def names_classes(dtype: pl.DataType) -> bool:
+    """Whether the type alone says that the values are classes."""
+    return kind_of(dtype) == "categorical" or type(dtype) is pl.Boolean
+
+
+def are_labels(distinct: Array, rows: int) -> bool:
+    """Whether numbers with these distinct values are labels."""
+    few = len(distinct) <= min(MAX_LABELS, rows // ROWS_PER_LABEL)
+    return few and bool((distinct == np.floor(distinct)).all())
+
+
+def most_labels_expr(values: pl.Expr) -> pl.Expr:
+    """How many distinct values these may have and still be labels, as `are_labels` decides it."""
+    most = (values.len() // ROWS_PER_LABEL).clip(upper_bound=MAX_LABELS)
+    return most * (values == values.floor()).all()
+
+
+def require_kind(name: str, dtype: pl.DataType, kinds: Sequence[Kind], role: str) -> None:
+    if kind_of(dtype) in kinds:
+        return
+    hint = ""
+    if dtype == pl.String:
+        hint = (
+            ". If it holds numbers, stray text or decimal commas made Polars read them as text: "
+            "see `profile`. For classes, use `rank`"
+        )
+    raise ColumnTypeError(f"{role} {name!r} is {dtype}, and must be {' or '.join(kinds)}{hint}")
+
+
+def col(name: str) -> pl.Expr:
+    """The column of exactly this name; `pl.col` would read `^a$` and `*` as patterns."""
+    return cs.by_name(name).as_expr() if name == "*" or name[:1] == "^" else pl.col(name)
+
+
+def roots_of(columns: Iterable[IntoColumn]) -> list[str]:
+    """The columns of a frame that these names and expressions read, each once."""
+    roots = ([c] if isinstance(c, str) else c.meta.root_names() for c in columns)
+    return list(dict.fromkeys(chain.from_iterable(roots)))
+
+
+def series(batch: pl.DataFrame, name: str) -> pl.Series:
+    """A column, renamed if need be: the methods of a Series read `^a$` as a pattern too."""
+    return _anonymous(name, batch.get_column(name))
+
+
+def every_series(batch: pl.DataFrame) -> dict[str, pl.Series]:
+    names = batch.columns
+    return dict(zip(names, map(_anonymous, names, batch.get_columns()), strict=True))
+
+
+def _anonymous(name: str, column: pl.Series) -> pl.Series:
+    return column.alias("") if name[:1] == "^" else column
+
+
+def unused_name(name: str, taken: Iterable[str]) -> str:
+    """The name, in as many backticks as it takes to be new."""
+    known = set(taken)
+    while name in known:
+        name = f"`{name}`"
+    return name
+
+
+def with_dtypes(columns: Sequence[IntoColumn], build: Callable[..., pl.Expr]) -> pl.Expr:
+    """`build(*typed)` once the types are known, for each column that the first expands to."""
+    expressions = [col(c) if isinstance(c, str) else c for c in columns]
+    return pl.pipe_with_dtype(
+        expressions, lambda typed: build(*typed).alias(typed[0][0].meta.output_name())
+    )
+
+
+def values_of(typed: Typed, kinds: Sequence[Kind] = ANY_KIND) -> pl.Expr:
+    """Categories as they are and numbers as Float64, with null for whatever is missing."""
+    expression, dtype = typed
+    require_kind(expression.meta.output_name(), dtype, kinds, "column")
+    if kind_of(dtype) == "categorical":
+        return expression
+    numbers = expression.cast(pl.Float64)
+    return numbers.fill_nan(None) if dtype.is_float() else numbers
+
+
+def is_present(typed: Typed) -> pl.Expr:
+    expression, dtype = typed
+    return (
+        expression.is_not_nan().fill_null(False) if dtype.is_float() else expression.is_not_null()
+    )
+
+
+def present(column: pl.Series) -> Array | None:
+    """Which rows are neither null nor NaN; None if all are."""
+    if column.dtype.is_float():
+        gaps = np.isnan(floats(column))
+        return ~gaps if gaps.any() else None
+    return column.is_not_null().to_numpy() if column.has_nulls() else None
+
+
+def floats(column: pl.Series) -> Array:
+    """A numeric column as Float64, NaN where missing. It may be a read-only view."""
+    if type(column.dtype) not in _IN_NUMPY:
+        column = column.cast(pl.Float64)
+    if column.has_nulls() and len(column) > 20_000:  # Faster than leaving it to `to_numpy`.
+        column = column.cast(pl.Float64).fill_null(np.nan)
+    return column.to_numpy().astype(np.float64, copy=False)
+
+
+def are_plain(dtypes: Iterable[pl.DataType]) -> bool:
+    """Whether NumPy has these types. Asking a wide batch for its types is slow, so ask once."""
+    return _IN_NUMPY.issuperset(map(type, dtypes))
+
+
+def float_rows(batch: pl.DataFrame, plain: bool) -> Array:
+    """Numeric columns as the rows of an array, NaN where missing. Cast it as you subtract."""
+    if not plain:  # Column by column, since casting a frame is quadratic in its width.
+        columns = enumerate(batch.get_columns())
+        batch = pl.DataFrame([column.alias(str(i)).cast(pl.Float64) for i, column in columns])
+    return batch.to_numpy().T
+
+
+def ones_and_deviations(batch: pl.DataFrame, origins: Array, plain: bool) -> Array:
+    """A row of ones, and then each column less its origin, in a new array."""
+    # With the ones beside them, Polars makes the one copy that is needed, already as Float64.
+    both = batch.clone()
+    both.insert_column(0, pl.Series(unused_name("one", batch.columns), np.ones(batch.height)))
+    rows = float_rows(both, plain)
+    rows[1:] -= origins[:, None]
+    return rows
+
+
+def set_origins(origins: Array, batch: pl.DataFrame, plain: bool) -> None:
+    """Give each column whose origin is still NaN a middling value of its own, if it has one.
+
+    Values are taken from their origin before they are multiplied. That keeps the digits of a
+    shifted column, and makes a constant exactly 0.
+    """
+    unset = np.flatnonzero(np.isnan(origins))
+    if not len(unset):
+        return
+    sample = np.sort(
+        float_rows(batch[np.arange(0, batch.height, batch.height // 32 + 1)], plain)[unset], axis=1
+    )
+    counts = np.count_nonzero(~np.isnan(sample), axis=1)
+    origins[unset] = sample[np.arange(len(unset)), counts // 2]
+    for index in unset[counts == 0]:
+        values = floats(series(batch, batch.columns[index]))
+        origins[index] = values[np.argmin(np.isnan(values))]
+    origins[np.isinf(origins)] = 0

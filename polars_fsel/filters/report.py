@@ -1,0 +1,66 @@
+"""What the filters share: refusing bad data, and reporting a choice."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import polars as pl
+
+from polars_fsel.core.columns import IntoColumn, floats, series
+from polars_fsel.core.errors import DataError
+from polars_fsel.results.selection import Exclusion, Selection, excluded_table
+from polars_fsel.scan.source import Source, infinite
+from polars_fsel.stats.products.terms import Variable
+from polars_fsel.tables.builder import ScoreTable
+
+
+def refuse_bad_data(scores: ScoreTable) -> None:
+    """What a table only notes, a filter must not choose around."""
+    source = scores.source
+    source.refuse_misread()
+    if names := scores.infinite():
+        target = source.target
+        if target is not None and source.dtypes[target].is_float():
+            for batch in source.batches([]):
+                if np.isinf(floats(series(batch, target))).any():
+                    raise infinite(target)
+        raise infinite(names[0])
+    require_two_rows(source)
+
+
+def require_two_rows(source: Source) -> None:
+    if source.rows < 2:
+        having = "" if source.target is None else f" that have {source.target!r}"
+        raise DataError(f"a filter needs at least 2 rows{having}; got {source.rows}")
+
+
+def unscored(scores: ScoreTable) -> dict[str, str]:
+    """The features that a table has no score for, or that are constant, each with its note."""
+    notes = scores.notes()
+    rows = np.flatnonzero(np.isnan(scores["key"][:, 0]))
+    return {scores.features[row]: notes[row] or "no score" for row in rows}
+
+
+def selection(
+    method: str,
+    source: Source,
+    chosen: Sequence[str],
+    path: pl.DataFrame,
+    excluded: Mapping[str, str | Exclusion],
+) -> Selection:
+    def argument(name: str) -> IntoColumn:
+        return Variable.of(source, name).argument
+
+    target = source.target
+    return Selection(
+        method=method,
+        target=target,
+        n=source.rows,
+        n_candidates=len(source.features),
+        features=list(chosen),
+        columns=source.roots(*chosen),
+        path=path,
+        excluded=excluded_table({**excluded, **source.unsuited_reasons()}),
+        _candidates=source.roots(*source.features),
+        _spared=[] if target is None else source.roots(target),
+        _inputs=None if target is None else (argument(target), [*map(argument, chosen)]),
+    )

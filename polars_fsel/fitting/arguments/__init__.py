@@ -1,0 +1,1 @@
+"""From a model call's arguments to its options and terms."""

@@ -1,0 +1,1 @@
+"""Fitters, families and criteria."""

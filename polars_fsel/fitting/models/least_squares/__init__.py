@@ -1,0 +1,1 @@
+"""The least-squares fitter, which works from cross-products alone."""

@@ -1,0 +1,1 @@
+"""Repeating a selection on parts of the rows."""

@@ -1,0 +1,1 @@
+"""What users get back: selections, models, and how they print."""

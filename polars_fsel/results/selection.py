@@ -1,0 +1,95 @@
+"""What filters and searches return."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+import polars as pl
+import polars.selectors as cs
+
+from polars_fsel.core.arguments import not_found, schema_of
+from polars_fsel.core.columns import FrameT, IntoColumn
+from polars_fsel.core.errors import DataError
+from polars_fsel.results.summary import Summarised, describe_excluded, wrapped
+
+if TYPE_CHECKING:
+    import altair as alt
+
+
+class Exclusion(NamedTuple):
+    reason: str
+    partner: str | None = None
+    value: float | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Selection(Summarised):
+    """The chosen features, and how they came to be chosen. It holds no rows."""
+
+    method: str
+    target: str | None
+    n: int
+    """The number of rows used."""
+    n_candidates: int
+    features: list[str]
+    """The names of the chosen terms."""
+    columns: list[str]
+    """The columns of the frame that they are made from."""
+    path: pl.DataFrame
+    excluded: pl.DataFrame
+    """What was set aside or filtered out: `feature`, `reason`, `partner` and `value`."""
+    _candidates: list[str]
+    """Every column that was considered, or set aside."""
+    _spared: list[str]
+    """The target's columns."""
+    _inputs: tuple[IntoColumn, list[IntoColumn]] | None
+    """For a filter with a target, the arguments that would fit a model to its choice."""
+
+    def transform(self, frame: FrameT) -> FrameT:
+        """Drop the candidates that were not chosen, and keep every other column.
+
+        It reads no rows, and does not need the target.
+        """
+        schema = schema_of(frame)
+        for name in self.columns:
+            if name not in schema:
+                raise not_found(name, schema)
+        unchosen = set(self._candidates) - {*self.columns, *self._spared}
+        return frame.drop(cs.by_name([name for name in schema if name in unchosen]))
+
+    def plot(self, kind: Literal["path", "inclusion", "cp"] = "path") -> "alt.TopLevelMixin":
+        """An Altair chart: the criterion along the path, which terms each model has, or Cp."""
+        from polars_fsel.plots import selection
+
+        return selection(self, kind)
+
+    def _headline(self) -> str:
+        target = "" if self.target is None else f" for {self.target!r}"
+        return (
+            f"{self.method} chose {len(self.features):,} of {self.n_candidates:,} features"
+            f"{target} on {self.n:,} rows"
+        )
+
+    def _details(self) -> list[str]:
+        return []
+
+    def _notes(self) -> list[str]:
+        return []
+
+    def __repr__(self) -> str:
+        chosen = wrapped("Chosen:", self.features)
+        rest = [*self._details(), *describe_excluded(self.excluded), *self._notes()]
+        return "\n".join([self._headline(), *chosen, *rest])
+
+
+def excluded_table(reasons: Mapping[str, str | Exclusion]) -> pl.DataFrame:
+    rows = [
+        (name, *(Exclusion(why) if isinstance(why, str) else why)) for name, why in reasons.items()
+    ]
+    schema = {"feature": pl.String, "reason": pl.String, "partner": pl.String, "value": pl.Float64}
+    return pl.DataFrame(rows, schema, orient="row")
+
+
+def no_features(set_aside: Mapping[str, str]) -> DataError:
+    reasons = "; ".join(f"{name!r}: {why}" for name, why in list(set_aside.items())[:5])
+    return DataError("there is no usable feature" + (f" ({reasons})" if reasons else ""))

@@ -1,0 +1,59 @@
+"""A frame's batches, in order, with little queued behind them."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+import polars as pl
+
+from polars_fsel.core.columns import Frame, unused_name
+
+_LEAST_ROWS = 1024  # In a chunk. Below this, the cost of each column of each chunk shows.
+_SETTING = "POLARS_IDEAL_MORSEL_SIZE"
+_lock = threading.RLock()  # The collector may close a dropped scan while this thread holds it.
+_wanted: list[int] = []
+_ours: set[str] = set()
+
+
+@contextmanager
+def stream(frame: Frame, size: int, *, in_place: bool = False) -> Iterator[Iterator[pl.DataFrame]]:
+    """Batches of `size` rows, perhaps with a spare column. Leaving the context stops the query.
+
+    When we are the slower side, every queue of a plan fills: a dozen chunks for each thread. At
+    Polars' 100,000 rows a chunk that is a gigabyte at 50 columns, so we ask for small ones.
+    `in_place` is for readers that keep up, and would have to copy small chunks together.
+    """
+    if isinstance(frame, pl.DataFrame):
+        yield frame.iter_slices(size) if frame.height > size else iter([frame])
+        return
+    # A plan that only reads ignores the chunk size, so it gets a stage. That repays its own
+    # queues unless the frame is too wide for chunks to be small.
+    if not in_place and size // 10 >= _LEAST_ROWS:
+        frame = frame.with_columns(pl.lit(None).alias(unused_name("stage", frame.collect_schema())))
+    with _chunks_of(max(size // 10, _LEAST_ROWS)):
+        query = (batch for batch in frame.collect_batches(chunk_size=size, engine="streaming"))
+        with closing(query):
+            yield query
+
+
+@contextmanager
+def _chunks_of(rows: int) -> Iterator[None]:
+    with _lock:
+        _wanted.append(rows)
+        _apply()
+    try:
+        yield
+    finally:
+        with _lock:
+            _wanted.remove(rows)
+            _apply()
+
+
+def _apply() -> None:
+    """The setting is process-wide, so the least of the running scans' holds, or the user's own."""
+    current = pl.Config.state(if_set=True, env_only=True).get(_SETTING)
+    if current is None or current in _ours:
+        # One less, to tell it from the round numbers that people choose.
+        rows = min(_wanted) - 1 if _wanted else None
+        _ours.add(str(rows))
+        pl.Config.set_streaming_chunk_size(rows)

@@ -1,0 +1,1 @@
+"""What rows are reduced to, and the linear algebra on it."""

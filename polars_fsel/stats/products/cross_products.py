@@ -1,0 +1,222 @@
+"""Cross-products: all that linear models need to know of the rows."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from os import PathLike
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from polars_fsel.core.errors import ArgumentError, listing
+from polars_fsel.core.numerics import Array
+from polars_fsel.scan.source import check_square, names_or_ids
+from polars_fsel.stats.products.storage import read_file, write_file
+from polars_fsel.stats.products.terms import (
+    ONE,
+    VALUE,
+    Expansion,
+    Key,
+    ModelSpec,
+    Variable,
+    linear_map,
+    shifted,
+    term_names,
+)
+
+
+class Fold(NamedTuple):
+    n: int
+    factor: Array
+    """F with FᵀF = XᵀWX over the raw columns."""
+
+
+def stacked(factors: Sequence[Array], *, rotate: bool = False) -> Array:
+    """One factor for the rows of several. `rotate` makes sure that none of it is a row of data."""
+    factor = factors[0] if len(factors) == 1 else np.vstack(factors)
+    if len(factor) and (rotate or len(factor) > factor.shape[1]):
+        return np.asarray(linalg.qr(factor, mode="r", check_finite=False)[0][: factor.shape[1]])
+    return factor
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CrossProducts:
+    """The sums of products of a target and its candidate terms, kept as a factor for each fold.
+
+    `cross_products` makes them. Any function of `polars_fsel.fitting` takes them in place of a
+    frame and target, and then reads no rows. `a + b` gives those of the rows of both.
+    """
+
+    spec: ModelSpec
+    keys: list[Key]
+    origins: dict[str, float]
+    folds: dict[str, Fold]
+    folding: str = ""
+    whole_squares: Array | None = None
+    """For some of the folds, the `squares` of all, whose rounding they share."""
+
+    @property
+    def n(self) -> int:
+        """The number of rows used."""
+        return sum(fold.n for fold in self.folds.values())
+
+    @property
+    def target(self) -> str | None:
+        return self.spec.target
+
+    @property
+    def features(self) -> list[str]:
+        """The names of the candidate terms."""
+        return term_names(self.spec.without(self.set_aside()).terms)
+
+    def __repr__(self) -> str:
+        folds = f" in {len(self.folds)} folds" if self.folding else ""
+        return f"CrossProducts({self.target!r} on {listing(self.features)}; {self.n:,} rows{folds})"
+
+    @cached_property
+    def index(self) -> dict[Key, int]:
+        return {key: position for position, key in enumerate(self.keys)}
+
+    @cached_property
+    def factor(self) -> Array:
+        return stacked([f.factor for f in self.folds.values()] or [np.zeros((0, len(self.keys)))])
+
+    @cached_property
+    def squares(self) -> Array:
+        """Each raw column's weighted sum of squares; for an indicator, the weight of its rows."""
+        return np.asarray(np.einsum("ij,ij->j", self.factor, self.factor))
+
+    @cached_property
+    def parts(self) -> dict[str, dict[str | int | None, float]]:
+        """For each variable, the sum of squares of each of its atoms."""
+        parts: dict[str, dict[str | int | None, float]] = {n: {} for n in self.spec.variables}
+        for key, square in zip(self.keys, self.squares.tolist(), strict=True):
+            if len(key) == 1:
+                parts[key[0][0]][key[0][1]] = square
+        return parts
+
+    def only(self, labels: Iterable[str]) -> "CrossProducts":
+        folds = {label: self.folds[label] for label in labels}
+        return replace(self, folds=folds, whole_squares=self.squares)
+
+    def set_aside(self) -> dict[str, str]:
+        """The default features that are no candidates, each with the reason."""
+        reasons, spec = dict(self.spec.set_aside), self.spec
+        for name, *others in spec.terms:
+            if others or spec.variables[name].named:
+                continue
+            seen = [part for part, square in self.parts[name].items() if square > 0]
+            levels = sum(isinstance(part, str) for part in seen)
+            if not spec.variables[name].text:
+                if self.parts[name].get(None, 0) > (1 - 1e-13) * self.squares[self.index[ONE]]:
+                    reasons[name] = "all missing"
+                elif not seen:
+                    reasons[name] = "constant"
+            elif len(seen) < 2:
+                reasons[name] = "constant" if levels else "all missing"
+            elif levels > spec.max_levels:
+                reasons[name] = many_levels(spec)
+            elif reason := names_or_ids(levels, self.n):
+                reasons[name] = reason
+        return {name: reasons[name] for name in (*spec.variables, *reasons) if name in reasons}
+
+    def without(self, reasons: dict[str, str]) -> "CrossProducts":
+        """The same, less the columns of these variables."""
+        kept = [i for i, key in enumerate(self.keys) if all(n not in reasons for n, _ in key)]
+        if len(kept) == len(self.keys):
+            return replace(self, spec=self.spec.without(reasons))
+        folds = {k: Fold(f.n, stacked([f.factor[:, kept]])) for k, f in self.folds.items()}
+        keys = [self.keys[i] for i in kept]
+        return replace(self, spec=self.spec.without(reasons), keys=keys, folds=folds)
+
+    def aligned(self, other: "CrossProducts") -> tuple["CrossProducts", "CrossProducts"]:
+        """Both, with the same terms, columns and origins."""
+        odd = self.spec.set_aside.keys() ^ other.spec.set_aside.keys()
+        if odd and "drop" in (self.spec.missing, other.spec.missing):
+            raise ArgumentError(
+                f"cannot merge cross-products: only one set {listing(sorted(odd))} aside, so "
+                '`missing="drop"` chose their rows differently. Name the features for both'
+            )
+        a, b = self.without(other.spec.set_aside), other.without(self.spec.set_aside)
+        spec = _merged_spec(a.spec, b.spec)
+        keys = list(dict.fromkeys(a.keys + b.keys))
+        check_square(len(keys), max(len(a.folds.keys() | b.folds.keys()), 1))
+        origins = b.origins | {name: at for name, at in a.origins.items() if not np.isnan(at)}
+        origins = a.origins | origins
+
+        def moved(side: CrossProducts) -> CrossProducts:
+            shifts = {name: at - origins[name] for name, at in side.origins.items()}
+            expansion: Expansion = {
+                (n, VALUE): shifted(n, by) for n, by in shifts.items() if abs(by) > 0
+            }
+            change = linear_map(keys, expansion, side.index)
+            folds = {label: Fold(f.n, f.factor @ change) for label, f in side.folds.items()}
+            return CrossProducts(spec, keys, origins, folds, side.folding)
+
+        return moved(a), moved(b)
+
+    def __add__(self, other: "CrossProducts") -> "CrossProducts":
+        if not isinstance(other, CrossProducts):
+            return NotImplemented
+        if self.folding != other.folding:
+            raise ArgumentError(
+                f"cannot merge cross-products with {self.folding or 'no folds'} and with "
+                f"{other.folding or 'no folds'}. Make both with the same `folds`; to keep groups "
+                "together across separate calls, give the fold ids as a column"
+            )
+        for variable in (*self.spec.variables.values(), *other.spec.variables.values()):
+            variable.require_row_by_row("merge cross-products")
+        a, b = self.aligned(other)
+        folds = dict(a.folds)
+        for label, fold in b.folds.items():
+            both = [fold] if label not in folds else [folds[label], fold]
+            folds[label] = Fold(sum(f.n for f in both), stacked([f.factor for f in both]))
+        return replace(a, folds=folds)
+
+    def __radd__(self, other: int) -> "CrossProducts":
+        return self if other == 0 else NotImplemented  # So that `sum` works.
+
+    def write_parquet(self, path: str | PathLike[str]) -> None:
+        """Store these for `read_cross_products`. The file is replaced whole, or not at all."""
+        write_file(path, self.spec, self.keys, self.origins, self.folding, self.folds)
+
+
+def read_cross_products(path: str | PathLike[str]) -> CrossProducts:
+    """Read what `CrossProducts.write_parquet` stored, with this release or an earlier one."""
+    spec, keys, origins, folding, folds = read_file(path)
+    return CrossProducts(spec, keys, origins, {k: Fold(*f) for k, f in folds.items()}, folding)
+
+
+def many_levels(spec: ModelSpec) -> str:
+    return f"text with more than max_levels={spec.max_levels} levels"
+
+
+def _merged_spec(a: ModelSpec, b: ModelSpec) -> ModelSpec:
+    def refuse(what: str, left: object, right: object) -> ArgumentError:
+        return ArgumentError(
+            f"cannot merge cross-products: {what} is {left} in one, {right} in the other"
+        )
+
+    for option in ("target", "weights", "missing", "intercept"):
+        if getattr(a, option) != getattr(b, option):
+            raise refuse(f"`{option}`", repr(getattr(a, option)), repr(getattr(b, option)))
+    if odd := {*map(frozenset, a.terms)} ^ {*map(frozenset, b.terms)}:
+        names = sorted(":".join(sorted(term)) for term in odd)
+        raise ArgumentError(f"cannot merge cross-products: only one has {listing(names)}")
+
+    def describe(v: Variable) -> str:
+        kind = "categorical" if v.text else v.unit or "numeric"
+        return kind if v.roots is None else f"a {kind} expression of {listing(v.roots)}"
+
+    variables = b.variables | a.variables
+    for name in a.scanned():
+        x, y = a.variables[name], b.variables[name]
+        if describe(x) != describe(y):
+            raise refuse(repr(name), describe(x), describe(y))
+        if x.expression is None:
+            x = replace(x, expression=y.expression)
+        elif y.expression is not None and str(x.expression) != str(y.expression):
+            raise refuse(repr(name), x.expression, y.expression)
+        variables[name] = replace(x, named=x.named or y.named)
+    return replace(a, variables={name: variables[name] for name in (*a.variables, *b.variables)})

@@ -1,0 +1,167 @@
+"""From raw columns to the columns of a model: centred, with gaps filled and a reference level."""
+
+from collections.abc import Sequence
+from itertools import pairwise, product
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from polars_fsel.core.errors import DataError
+from polars_fsel.core.numerics import EPSILON, Array
+from polars_fsel.stats.products.cross_products import CrossProducts
+from polars_fsel.stats.products.encoder import many_classes
+from polars_fsel.stats.products.terms import (
+    ONE,
+    VALUE,
+    Atom,
+    Expansion,
+    Term,
+    Variable,
+    key_of,
+    linear_map,
+    shifted,
+)
+from polars_fsel.stats.qr import LeastSquaresProblem
+
+_STORED = 16 * EPSILON  # Relative rounding in the data, which may have been saved to 15 digits.
+_COMPUTED = 1e-12  # Relative rounding in the factor.
+
+
+class Coding(NamedTuple):
+    """How a model sees one variable."""
+
+    variable: Variable
+    atoms: list[Atom]
+    """Those that get a column."""
+    centre: float = 0
+    mean: float = 0
+    shares: dict[str | None, float] | None = None
+    """Of each level, in order; the first is the reference."""
+
+
+class Design:
+    """The model columns of these terms on these rows, as a `LeastSquaresProblem`."""
+
+    def __init__(self, products: CrossProducts, terms: Sequence[Term]) -> None:
+        self.products, self.terms = products, list(terms)
+        self.intercept, self.n = products.spec.intercept, products.n
+        index, factor = products.index, products.factor
+        self._one = index[ONE]
+        self.weight = float(products.squares[self._one])
+        self._raw_means = (factor[:, self._one] @ factor / self.weight).tolist()
+        self._expansion: dict[Atom, list[tuple[Atom | None, float]]] = {}
+        self._rounding: dict[Atom, float] = {}
+        names = [term[0] for term in terms if len(term) == 1]
+        self.codings = {name: self._code(name) for name in names}
+        self.positive_class: str | None = None
+
+        self.columns: list[Sequence[Atom]] = []
+        stops = [0]
+        for term in terms:
+            cells = product(*(self.codings[name].atoms for name in term))
+            self.columns += cells if len(term) == 1 else [c for c in cells if self._occurs(c)]
+            stops.append(len(self.columns))
+        keys = [*map(key_of, self.columns), self._target()]
+        self._map = linear_map(keys, self._expansion, index)
+        matrix = factor @ self._map
+        self.averages = np.array(self._raw_means) @ self._map
+        self.means = self.averages * self.intercept  # What is taken off each column.
+        if self.intercept:
+            matrix -= np.outer(self.means, factor[:, self._one]).T
+
+        squares = products.squares if products.whole_squares is None else products.whole_squares
+        sizes = np.sqrt(squares) @ abs(self._map)
+        rounding = [sum([self._rounding.get(atom, 0) for atom in key]) for key in keys]
+        every = np.arange(len(keys))
+        spans = [every[start:stop] for start, stop in pairwise(stops)]
+        self.problem = LeastSquaresProblem(matrix, sizes * (_COMPUTED + np.array(rounding)), spans)
+
+    @property
+    def categoricals(self) -> list[int]:
+        plain = (i for i, term in enumerate(self.terms) if len(term) == 1 and self.intercept)
+        return [i for i in plain if self.codings[self.terms[i][0]].shares]
+
+    def project(self, raw: Array) -> Array:
+        """Other rows' raw columns as model columns. An unseen level takes the mean effect."""
+        return np.asarray(raw @ self._map - np.outer(raw[:, self._one], self.means))
+
+    def parts_of(self, columns: Array) -> tuple[sparse.csr_array, Array]:
+        """The map from raw columns to these model columns, and the means to take off."""
+        return self._map[:, columns].tocsr(), self.means[columns]
+
+    def _occurs(self, atoms: Sequence[Atom]) -> bool:
+        position = self.products.index.get(key_of([atom for atom in atoms if atom[1] != VALUE]))
+        return position is not None and self.products.squares[position] > 0
+
+    def _code(self, name: str) -> Coding:
+        variable, parts = self.products.spec.variables[name], self.products.parts[name]
+        if variable.text:
+            seen = [None if p is None else str(p) for p, weight in parts.items() if weight > 0]
+            shares = {level: parts[level] / self.weight for level in variable.sorted_levels(seen)}
+            if len(seen) < len(parts):
+                unseen = [None if p is None else str(p) for p in parts if p not in shares]
+                for level, share in shares.items():
+                    self._expansion[name, level] = [
+                        ((name, level), 1.0),
+                        *(((name, other), share) for other in unseen),
+                    ]
+            reference, *others = shares
+            # Without an intercept the reference comes last, and gets a column if it is needed.
+            levels = others if self.intercept else [*others, reference]
+            return Coding(variable, [(name, level) for level in levels], shares=shares)
+
+        value: Atom = (name, VALUE)
+        origin, known = self.products.origins[name], 1 - parts.get(None, 0) / self.weight
+        origin = 0.0 if np.isnan(origin) else origin
+        offset = self._raw_means[self.products.index[value,]] / known if parts[VALUE] else 0.0
+        mean = origin + offset
+        if self.intercept:
+            self._expansion[value] = shifted(name, -offset)
+            spread = (parts[VALUE] / self.weight) ** 0.5
+            self._rounding[value] = _STORED * abs(mean) / spread if spread else 0
+        else:
+            self._expansion[value] = shifted(name, origin, mean)
+        atoms = [value, (name, None)] if parts.get(None) else [value]
+        return Coding(variable, atoms, mean * self.intercept, mean)
+
+    def _target(self) -> tuple[Atom, ...]:
+        name, self.target_centre = self.products.spec.target, 0.0
+        if name is None:
+            return ONE
+        variable = self.products.spec.variables[name]
+        if not variable.text:
+            self.target_centre = self._code(name).centre
+            return ((name, VALUE),)
+        classes = variable.sorted_levels(map(str, self.products.parts[name]))
+        if len(classes) > 2:
+            raise many_classes(name, classes)
+        self.positive_class = classes[-1]
+        return ((name, self.positive_class),)
+
+    def uncentring(self) -> Expansion:
+        """Centred values in terms of the values that the user knows."""
+        return {
+            (name, VALUE): [((name, VALUE), 1.0), (None, -coding.centre)]
+            for name, coding in self.codings.items()
+            if coding.shares is None
+        }
+
+
+def require_rows(products: CrossProducts) -> None:
+    """Refuse what no model can be fitted to."""
+    target = products.spec.target
+    if products.n < 2:
+        one_line = any("\r" in name for name in products.spec.variables)
+        hint = '. The file was read as one line: give `eol_char="\\r"`' * one_line
+        raise DataError(
+            f"a model needs at least 2 rows that have {target!r}; got {products.n}{hint}"
+        )
+    assert target is not None
+    varied = sum(square > 0 for square in products.parts[target].values())
+    if products.spec.variables[target].text:
+        varied -= 1
+    elif not products.spec.intercept:
+        varied += products.origins[target] != 0
+    if not varied:
+        raise DataError(f"the target {target!r} is constant, so there is nothing to explain")

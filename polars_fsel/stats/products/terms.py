@@ -1,0 +1,234 @@
+"""What a model is made of: variables, terms, and the raw columns that stand for them."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import combinations, product
+from typing import Literal, TypeAlias
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from polars_fsel.core.columns import IntoColumn, col, unused_name
+from polars_fsel.core.errors import ArgumentError, DataError
+from polars_fsel.scan.source import Source
+
+MAX_LEVELS = 256
+VALUE: Literal[0] = 0
+
+Term: TypeAlias = tuple[str, ...]
+"""The names of the variables that are multiplied: one, or more for an interaction."""
+
+Atom: TypeAlias = tuple[str, str | Literal[0] | None]
+"""A variable, and a part of it: the indicator of a level, the indicator of being missing (None),
+or VALUE, the number less its origin, and 0 where missing."""
+
+Key: TypeAlias = tuple[Atom, ...]
+"""A raw column: the product of atoms, in order of their names. The empty product is 1."""
+
+ONE: Key = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Interaction:
+    """The product of columns, as a term. `interaction` makes it."""
+
+    columns: tuple[IntoColumn, ...]
+
+
+IntoTerm: TypeAlias = IntoColumn | Interaction
+IntoTerms: TypeAlias = IntoTerm | Iterable[IntoTerm]
+
+
+def interaction(*columns: IntoColumn) -> Interaction:
+    """The interaction of two or more columns, as a term named `a:b`.
+
+    It brings its parents along as candidates, and is in a model only when they are.
+
+    >>> df = pl.DataFrame({"a": [1, 2, 3, 4, 5], "b": [1, 0, 2, 5, 3], "y": [1, 0, 7, 20, 14]})
+    >>> df.fsel.fit("y", [interaction("a", "b")]).features
+    ['a', 'b', 'a:b']
+    """
+    if len(columns) < 2:
+        raise ArgumentError(f"an interaction needs at least two columns; got {len(columns)}")
+    return Interaction(columns)
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A column of the frame, or an expression, as a model knows it."""
+
+    name: str
+    text: bool
+    named: bool = False
+    unit: str = ""
+    """For a temporal column, what its numbers count."""
+    order: tuple[str, ...] = ()
+    """An Enum's levels."""
+    roots: tuple[str, ...] | None = None
+    """For an expression, the columns that it reads."""
+    expression: pl.Expr | None = field(default=None, compare=False)
+
+    @classmethod
+    def of(cls, source: Source, name: str) -> "Variable":
+        dtype, expression = source.dtypes[name], source.computed.get(name)
+        unit = ""
+        if isinstance(dtype, pl.Date | pl.Datetime | pl.Duration):
+            unit = f"{type(dtype).__name__} {getattr(dtype, 'time_unit', '')}".strip()
+        order = tuple(dtype.categories) if isinstance(dtype, pl.Enum) else ()
+        roots = None if expression is None else tuple(source.roots(name))
+        return cls(name, source.is_text(name), name in source.named, unit, order, roots, expression)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.name,) if self.roots is None else self.roots
+
+    @property
+    def argument(self) -> IntoColumn:
+        return self.name if self.expression is None else self.expression.alias(self.name)
+
+    def require_row_by_row(self, purpose: str) -> None:
+        if self.expression is not None and not self.expression.meta.is_row_separable():
+            raise DataError(
+                f"cannot {purpose}: the expression for {self.name!r} depends on other rows, as a "
+                "mean or a rank does, so it would differ on new ones. Write its constants out, or "
+                "make it a column with `with_columns`"
+            )
+
+    def on_new_rows(self) -> pl.Expr:
+        """String or Float64, in the model's units, and null where missing."""
+        if self.roots is not None and self.expression is None:
+            raise DataError(
+                f"{self.name!r} was an expression, and files of cross-products store none. Add "
+                "fresh cross-products made with it, or make it a column before you store them"
+            )
+        self.require_row_by_row("predict")
+        values = col(self.name) if self.expression is None else self.expression
+        if self.text:
+            return values.cast(pl.String)
+        if self.unit:
+            kind, *unit = self.unit.split()
+            values = values.cast(getattr(pl, kind)(*unit))
+        return values.cast(pl.Float64).fill_nan(None)
+
+    def sorted_levels(self, levels: Iterable[str | None]) -> list[str | None]:
+        place = {level: index for index, level in enumerate(self.order)}
+        return sorted(levels, key=lambda v: (v is None, place.get(v or "", math.inf), v or ""))
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """The candidate terms of a call, and the choices that decide its rows."""
+
+    target: str | None
+    variables: dict[str, Variable]
+    """Those of the terms, and the target."""
+    terms: list[Term]
+    weights: str | None = None
+    missing: str = "indicator"
+    max_levels: int = MAX_LEVELS
+    intercept: bool = True
+    set_aside: dict[str, str] = field(default_factory=dict)
+
+    def without(self, reasons: Mapping[str, str]) -> "ModelSpec":
+        """The same, with these variables set aside."""
+        terms = [term for term in self.terms if reasons.keys().isdisjoint(term)]
+        return replace(self, terms=terms, set_aside={**reasons, **self.set_aside})
+
+    def expressions(self) -> dict[str, pl.Expr]:
+        return {n: v.expression for n, v in self.variables.items() if v.expression is not None}
+
+    def scanned_terms(self) -> list[Term]:
+        return self.terms if self.target is None else [*self.terms, (self.target,)]
+
+    def scanned(self) -> list[str]:
+        return [term[0] for term in self.scanned_terms() if len(term) == 1]
+
+
+def with_parents(terms: Iterable[Term]) -> list[Term]:
+    """Each term once, after the terms that it needs."""
+    unique: dict[frozenset[str], Term] = {}
+    for term in terms:
+        for part in (*parents_of(term), term):
+            unique.setdefault(frozenset(part), part)
+    return list(unique.values())
+
+
+def parents_of(term: Term) -> list[Term]:
+    return [part for size in range(1, len(term)) for part in combinations(term, size)]
+
+
+def key_of(atoms: Sequence[Atom]) -> Key:
+    return tuple(atoms) if len(atoms) < 2 else tuple(sorted(atoms, key=lambda atom: atom[0]))
+
+
+def _distinct(plain: list[str], quoted: Iterable[str], reserved: set[str]) -> list[str]:
+    """The plain names, but the quoted one wherever a plain one would collide."""
+    counts = Counter([*plain, *reserved])
+    if len(counts) == len(plain) + len(reserved):
+        return plain
+    names, taken = [], {name for name in plain if counts[name] == 1} | reserved
+    for name, fallback in zip(plain, quoted, strict=True):
+        names.append(name if counts[name] == 1 else unused_name(fallback, taken))
+        taken.add(names[-1])
+    return names
+
+
+def term_names(terms: Sequence[Term]) -> list[str]:
+    """`a`, or `a:b`; a column whose own name is `a:b` then goes in backticks."""
+    quoted = (
+        ":".join(f"`{name}`" if ":" in name or len(term) == 1 else name for name in term)
+        for term in terms
+    )
+    return _distinct([":".join(term) for term in terms], quoted, set())
+
+
+def column_names(columns: Sequence[Sequence[Atom]], intercept: bool) -> list[str]:
+    """`x`, `x[missing]`, `g[level]`, and these joined by `:`."""
+
+    def spell(atoms: Sequence[Atom], quote: bool) -> str:
+        words = []
+        for name, part in atoms:
+            own = quote and ((part == VALUE and len(atoms) == 1) or any(c in name for c in ":[]"))
+            level = (
+                "missing" if part is None else f"`{part}`" if quote and part == "missing" else part
+            )
+            words.append((f"`{name}`" if own else name) + ("" if part == VALUE else f"[{level}]"))
+        return ":".join(words)
+
+    plain = [spell(atoms, False) for atoms in columns]
+    return _distinct(
+        plain, (spell(a, True) for a in columns), {"intercept"} if intercept else set()
+    )
+
+
+Expansion: TypeAlias = Mapping[Atom, Sequence[tuple[Atom | None, float]]]
+
+
+def linear_map(
+    keys: Sequence[Key], expansion: Expansion, index: Mapping[Key, int]
+) -> sparse.csc_array:
+    """The matrix that makes `keys` from the indexed raw columns, as atoms become sums of atoms.
+
+    In a sum, None is the constant 1. Raw columns that never occurred are 0, and are left out.
+    """
+    rows, weights, starts = [], [], [0]
+    for key in keys:
+        for parts in product(*(expansion.get(atom) or [(atom, 1.0)] for atom in key)):
+            row = index.get(tuple([atom for atom, _ in parts if atom is not None]))
+            if row is not None:
+                rows.append(row)
+                weights.append(math.prod([weight for _, weight in parts]))
+        starts.append(len(rows))
+    parts_ = np.array(weights, np.float64), np.array(rows, np.intp), np.array(starts)
+    return sparse.csc_array(parts_, shape=(len(index), len(keys)))
+
+
+def shifted(
+    name: str, where_present: float, where_missing: float = 0
+) -> list[tuple[Atom | None, float]]:
+    """The expansion of a numeric variable's value, with a constant added."""
+    flag = where_missing - where_present
+    return [((name, VALUE), 1.0), (None, where_present), ((name, None), flag)]

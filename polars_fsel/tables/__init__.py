@@ -1,0 +1,1 @@
+"""What the score tables and score expressions share."""

@@ -1,0 +1,131 @@
+"""A score table while it is being filled in."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+import polars as pl
+
+from polars_fsel.core.columns import unused_name
+from polars_fsel.core.numerics import Array, best_first
+from polars_fsel.scan.source import Source
+
+Fields: TypeAlias = Mapping[str, type[pl.DataType]]
+
+LAST_FIELDS: Fields = {"n": pl.Int64, "note": pl.String}
+
+NO_ROWS = "no usable rows"
+TOO_FEW = "too few rows"
+CONSTANT = "constant"
+CONSTANT_TARGET = "the target is constant on these rows"
+INFINITE = "infinite values, or values too large to square"
+
+
+class ScoreTable:
+    """Arrays by (feature, group), NaN until filled. `key` orders the rows, least first."""
+
+    def __init__(self, source: Source, groups: pl.DataFrame | None = None) -> None:
+        self.source, self.groups = source, groups
+        self.features = list(source.features)
+        self.set_aside: dict[str, str] = {}
+        self._shape = (len(self.features), 1 if groups is None else groups.height)
+        self._values: dict[str, Array] = {}
+        self._texts: list[str] = []
+        self._index: dict[str, int] = {}
+
+    def __getitem__(self, field: str) -> Array:
+        if field not in self._values:
+            self._values[field] = np.full(self._shape, np.nan)
+        return self._values[field]
+
+    def rows(self, names: Sequence[str]) -> slice | list[int]:
+        if names == self.features:
+            return slice(None)
+        self._index = self._index or {name: row for row, name in enumerate(self.features)}
+        return [self._index[name] for name in names]
+
+    def put(self, names: Sequence[str], **fields: Array | str) -> None:
+        rows = self.rows(names)
+        for field, values in fields.items():
+            self[field][rows] = self._code(values) if isinstance(values, str) else _2d(values)
+
+    def note(self, names: Sequence[str], where: Array | bool, text: str) -> None:
+        """Note these features `where` it applies, unless they have a note already."""
+        if np.any(where):
+            rows = self.rows(names)
+            notes = self["note"][rows]
+            self["note"][rows] = np.where(_2d(where) & np.isnan(notes), self._code(text), notes)
+
+    def void(self, name: str, reason: str) -> None:
+        """Set a feature aside: its row stays, with no scores."""
+        self.set_aside[name] = reason
+        for field, values in self._values.items():
+            if field != "n":
+                values[self.rows([name])] = np.nan
+        self.put([name], note=reason)
+
+    def check_levels(self, name: str, levels: int) -> None:
+        if reason := self.source.too_many_levels(name, levels):
+            self.void(name, reason)
+
+    def notes(self) -> list[str | None]:
+        return [None if np.isnan(code) else self._texts[int(code)] for code in self["note"][:, 0]]
+
+    def infinite(self) -> list[str]:
+        if INFINITE not in self._texts:
+            return []
+        noted = (self["note"] == self._texts.index(INFINITE)).any(axis=1)
+        return [self.features[row] for row in np.flatnonzero(noted)]
+
+    def table(self, fields: Fields) -> pl.DataFrame:
+        """The finished table: groups in the order of their keys, and best first within each."""
+        self.note_misread()
+        count, width = self._shape
+        rows = best_first(self["key"].T).ravel()
+        groups = np.repeat(np.arange(width), count)
+        columns = [pl.Series("feature", self.features, pl.String).gather(rows)]
+        texts = pl.Series(self._texts, dtype=pl.String)
+        for field, dtype in {**fields, **LAST_FIELDS}.items():
+            values = pl.Series(field, self[field][rows, groups], nan_to_null=True)
+            if dtype is pl.String:
+                values = texts.gather(values.cast(pl.UInt32)).alias(field)
+            columns.append(values if dtype is pl.Float64 else values.cast(dtype))
+        table = pl.DataFrame(columns)
+        return table if self.groups is None else with_keys(self.groups[groups], table)
+
+    def note_misread(self) -> None:
+        misread = self.source.misread()
+        # Such a column gets a row even in a table of numbers, where the user would miss it.
+        if extra := [
+            name for name in self.source.unsuited if name in misread and name not in self.set_aside
+        ]:
+            self.features += extra
+            self._index, self._shape = {}, (len(self.features), self._shape[1])
+            self._values = {
+                field: np.pad(values, ((0, len(extra)), (0, 0)), constant_values=np.nan)
+                for field, values in self._values.items()
+            }
+        for name, problem in misread.items():
+            for feature in self.features if name == self.source.target else [name]:
+                self.void(feature, problem)
+
+    def _code(self, text: str) -> int:
+        if text not in self._texts:
+            self._texts.append(text)
+        return self._texts.index(text)
+
+
+def _2d(values: Array | bool) -> Array:
+    array = np.asarray(values)
+    return array[:, None] if array.ndim == 1 else array
+
+
+def key_names(keys: Sequence[str], fields: Sequence[str]) -> list[str]:
+    return [unused_name(key, [*fields, *(set(keys) - {key})]) for key in keys]
+
+
+def with_keys(keys: pl.DataFrame, table: pl.DataFrame) -> pl.DataFrame:
+    """Put the groups' keys before a table's columns, and sort by them."""
+    names = key_names(keys.columns, table.columns)
+    keyed = pl.DataFrame(dict(zip(names + table.columns, [*keys, *table], strict=True)))
+    return keyed.sort(pl.nth(range(keys.width)), nulls_last=True, maintain_order=True)
