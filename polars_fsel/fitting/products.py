@@ -19,6 +19,7 @@ from polars_fsel.fitting.arguments.options import ScanOptions, check_options, sp
 from polars_fsel.scan.progress import progress
 from polars_fsel.scan.source import MAX_SQUARE, Source, check_square, infinite
 from polars_fsel.scan.splitters import Folding, group_values
+from polars_fsel.scan.threads import drain
 from polars_fsel.stats.products.cholesky import factors
 from polars_fsel.stats.products.cross_products import CrossProducts, Fold, many_levels, stacked
 from polars_fsel.stats.products.encoder import Rows
@@ -182,7 +183,7 @@ def scan_rows(rows: Rows, engine: str = "auto", rotate: bool = False) -> CrossPr
                 by_fold = _rows_as_factors(rows, first, sums)
             else:
                 check_square(len(spec.terms), max(rows.folding.count, 1))
-                blas_sums(rows, chain(_drain(first), pieces), sums)
+                blas_sums(rows, chain(drain(first), pieces), sums)
         rows.source.refuse_misread()
     if by_fold is None:
         sums.forget([key for key in sums.index if any(n in rows.overflowed for n, _ in key)])
@@ -197,11 +198,6 @@ def scan_rows(rows: Rows, engine: str = "auto", rotate: bool = False) -> CrossPr
         if rows.overflowed
         else products
     )
-
-
-def _drain(items: list[T]) -> Iterator[T]:
-    while items:
-        yield items.pop(0)
 
 
 def _first_rows(
@@ -224,7 +220,7 @@ def _rows_as_factors(
     blocks = [(label, rows.block(piece)) for label, piece in pieces]
     places = [(sums.positions(b.dense_keys), sums.positions(b.sparse_keys)) for _, b in blocks]
     by_fold: dict[str, list[Array]] = {}
-    for (label, block), (dense, levels) in zip(_drain(blocks), places, strict=True):
+    for (label, block), (dense, levels) in zip(drain(blocks), places, strict=True):
         factor = np.zeros((len(sums.index), block.dense.shape[1]))
         factor[dense] = block.dense
         if block.sparse is not None:

@@ -16,9 +16,7 @@ from threadpoolctl import ThreadpoolController
 T = TypeVar("T")
 R = TypeVar("R")
 
-_lock, _callers = threading.Lock(), 0
-_spare: threading.Thread | None = None
-_meeting = threading.Barrier(2)
+_blas_holder = threading.RLock()
 
 
 def thread_count() -> int:
@@ -31,40 +29,26 @@ def _blas() -> Any:
 
 
 @contextmanager
-def one_blas_thread() -> Iterator[None]:
+def one_blas_thread() -> Iterator[Callable[[], None]]:
     """Keep BLAS's threads from fighting ours.
 
-    The setting is process-wide, and only the thread that changes it may restore it. So the first
-    caller does both, and if others are still at work then, a spare thread holds it for them.
+    The limit is process-wide, and only the thread that set it can lift it, so one caller holds it
+    at a time. Long work calls the function that this gives, to take over if the holder has left.
     """
-    global _callers, _spare
-    own = ExitStack()
-    with _lock:
-        if first := not _callers:
-            own.enter_context(_blas().limit(limits=1))
-        _callers += 1
-    try:
-        yield
-    finally:
-        with _lock:
-            _callers -= 1
-            own.close()
-            if first and _callers:
-                _spare = threading.Thread(target=_hold_until_done, daemon=True)
-                _spare.start()
-                _meeting.wait()
-            elif not first and not _callers and _spare is not None:
-                _meeting.wait()
-                _spare.join()
+    held = False
+    with ExitStack() as stack:
+
+        def take_over() -> None:
+            nonlocal held
+            if not held and (held := _blas_holder.acquire(blocking=False)):
+                stack.callback(_blas_holder.release)
+                stack.enter_context(_blas().limit(limits=1))
+
+        take_over()
+        yield take_over
 
 
-def _hold_until_done() -> None:
-    with _blas().limit(limits=1):
-        _meeting.wait()  # The limit is set.
-        _meeting.wait()  # The last caller is done.
-
-
-def few_blas_threads(cells: int) -> AbstractContextManager[None]:
+def few_blas_threads(cells: int) -> AbstractContextManager[object]:
     """One BLAS thread for work on a small matrix, where waking more costs more than it saves."""
     return one_blas_thread() if cells < 1_000_000 else nullcontext()
 
@@ -78,21 +62,29 @@ def threaded(
     items are in flight, so memory stays flat.
     """
     items = iter(items)
-    first = list(islice(items, 2))
-    # A traceback would keep a scan, and all that it has queued, alive.
-    with one_blas_thread(), closing(items) if isinstance(items, Generator) else nullcontext():
+    # Close a generator on errors too: a traceback would keep its scan, and all that is queued.
+    closed = closing(items) if isinstance(items, Generator) else nullcontext()
+    with closed, one_blas_thread() as keep_blas_limited:
+        first = list(islice(items, 2))
         if len(first) < 2:
             for item in first:
                 consume(function(item))
             return
         pending: deque[Future[R]] = deque()
         with ThreadPoolExecutor(thread_count()) as pool:
-            for item in chain((first.pop(), first.pop())[::-1], items):
+            for item in chain(drain(first), items):
+                keep_blas_limited()
                 pending.append(pool.submit(function, item))
                 if len(pending) > 2 * thread_count():
                     consume(pending.popleft().result())
             while pending:
                 consume(pending.popleft().result())
+
+
+def drain(items: list[T]) -> Iterator[T]:
+    """Empty the list as its items are used, so that each is freed."""
+    while items:
+        yield items.pop(0)
 
 
 def per_column(function: Callable[[T], R], columns: Sequence[T], rows: int) -> list[R]:

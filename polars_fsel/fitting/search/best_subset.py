@@ -129,12 +129,17 @@ def _explore(root: "Region", best_models: BestModels, deadline: float) -> bool:
             if not tasks.unfinished_tasks:
                 finish()
 
-    with ThreadPoolExecutor(workers) as pool, progress("Proving", "checks") as advance:
+    with (
+        one_blas_thread() as keep_blas_limited,
+        ThreadPoolExecutor(workers) as pool,
+        progress("Proving", "checks") as advance,
+    ):
         try:
             running = [pool.submit(work) for _ in range(workers)]
             # Short waits keep this thread free to see Ctrl-C.
             while not (done := wait(running, 0.05, FIRST_EXCEPTION).done) and not stop.is_set():
                 advance(1)
+                keep_blas_limited()
                 if time.monotonic() > deadline:
                     return False
             for future in done:
