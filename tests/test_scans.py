@@ -2,6 +2,7 @@
 
 import _thread
 import io
+import os
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -90,18 +91,26 @@ def blas_threads():
     return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
 
 
-def test_blas_stays_on_one_thread_until_the_last_caller_is_done():
+def test_a_later_caller_takes_over_the_limit_on_blas():
     before, later = blas_threads(), one_blas_thread()
     with ThreadPoolExecutor(1) as other:
         with one_blas_thread():
-            other.submit(later.__enter__).result()
+            take_over = other.submit(later.__enter__).result()
+        other.submit(take_over).result()
         assert set(blas_threads()) == {1}
         other.submit(later.__exit__, None, None, None).result()
     assert blas_threads() == before
 
 
 def chunk_setting():
-    return pl.Config.state()["POLARS_IDEAL_MORSEL_SIZE"]
+    """The size in the user's settings, which child processes inherit, and the size in effect."""
+    heights = []
+    frame = pl.select(x=pl.int_range(1_200_000)).lazy()
+    frame.map_batches(lambda rows: heights.append(rows.height) or rows, streamable=True).collect()
+    return os.environ.get("POLARS_IDEAL_MORSEL_SIZE"), round(max(heights), -3)
+
+
+UNTOUCHED = chunk_setting()
 
 
 def test_polars_queues_little_behind_a_filter():
@@ -119,7 +128,7 @@ def test_polars_queues_little_behind_a_filter():
         assert read[0] < 400_000 + 200_000 * pl.thread_pool_size()
 
 
-@pytest.mark.parametrize("own", [None, 777])
+@pytest.mark.parametrize("own", [None, 9999])
 def test_polars_chunk_size_is_left_as_it_was(own):
     lf = noise(300_000, "aby").lazy()
     with pl.Config(streaming_chunk_size=own):
@@ -128,7 +137,7 @@ def test_polars_chunk_size_is_left_as_it_was(own):
             next(outer)
             during = chunk_setting()
             lf.fsel.stepwise("y")
-            assert chunk_setting() == during == str(own or 4999)
+            assert chunk_setting() == during == (("9999", 10_000) if own else (None, 5000))
         for method in (call("fit", "y"), call("drop_correlated"), call("mrmr", "y", k=1)):
             with pytest.raises(fsel.DataError) as held:
                 method(lf.with_columns(pl.col("a") / 0).fsel)
@@ -138,8 +147,8 @@ def test_polars_chunk_size_is_left_as_it_was(own):
 def test_a_chunk_size_set_during_a_scan_stays():
     with pl.Config():
         with stream(noise(10, "a").lazy(), 50_000):
-            pl.Config.set_streaming_chunk_size(777)
-        assert chunk_setting() == "777"
+            pl.Config.set_streaming_chunk_size(7000)
+        assert chunk_setting() == ("7000", 7000)
 
 
 def test_threads_and_nesting_neither_hang_nor_change_blas():
@@ -156,7 +165,7 @@ def test_threads_and_nesting_neither_hang_nor_change_blas():
     with ThreadPoolExecutor(4) as pool:
         for table in pool.map(work, range(6), timeout=120):
             assert_frame_equal(table, expected)
-    assert chunk_setting() is None
+    assert chunk_setting() == UNTOUCHED
     assert blas_threads() == before
 
 
@@ -173,7 +182,7 @@ def test_ctrl_c_stops_a_scan(method):
 
     with pytest.raises(KeyboardInterrupt) as held:  # As a notebook holds the last traceback.
         method(register_io_source(endless, schema=batch.schema).fsel)
-    assert held.traceback and chunk_setting() is None
+    assert held.traceback and chunk_setting() == UNTOUCHED
     threading.Event().wait(0.5)
     assert len(read) < 500
     assert blas_threads() == before

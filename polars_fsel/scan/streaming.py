@@ -1,5 +1,6 @@
 """A frame's batches, in order, with little queued behind them."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -12,7 +13,6 @@ _LEAST_ROWS = 1024  # In a chunk. Below this, the cost of each column of each ch
 _SETTING = "POLARS_IDEAL_MORSEL_SIZE"
 _lock = threading.RLock()  # The collector may close a dropped scan while this thread holds it.
 _wanted: list[int] = []
-_ours: set[str] = set()
 
 
 @contextmanager
@@ -26,10 +26,10 @@ def stream(frame: Frame, size: int, *, in_place: bool = False) -> Iterator[Itera
     if isinstance(frame, pl.DataFrame):
         yield frame.iter_slices(size) if frame.height > size else iter([frame])
         return
-    # A plan that only reads ignores the chunk size, so it gets a stage. That repays its own
-    # queues unless the frame is too wide for chunks to be small.
+    # Add a dummy column: a pure scan ignores the chunk size. A frame too wide for small chunks
+    # would gain nothing.
     if not in_place and size // 10 >= _LEAST_ROWS:
-        frame = frame.with_columns(pl.lit(None).alias(unused_name("stage", frame.collect_schema())))
+        frame = frame.with_columns(pl.lit(None).alias(unused_name("dummy", frame.collect_schema())))
     with _chunks_of(max(size // 10, _LEAST_ROWS)):
         query = (batch for batch in frame.collect_batches(chunk_size=size, engine="streaming"))
         with closing(query):
@@ -50,10 +50,9 @@ def _chunks_of(rows: int) -> Iterator[None]:
 
 
 def _apply() -> None:
-    """The setting is process-wide, so the least of the running scans' holds, or the user's own."""
-    current = pl.Config.state(if_set=True, env_only=True).get(_SETTING)
-    if current is None or current in _ours:
-        # One less, to tell it from the round numbers that people choose.
-        rows = min(_wanted) - 1 if _wanted else None
-        _ours.add(str(rows))
-        pl.Config.set_streaming_chunk_size(rows)
+    """Use the least size that a running scan wants, unless the user has set one."""
+    if _SETTING not in os.environ:
+        pl.Config.set_streaming_chunk_size(min(_wanted, default=None))
+        # Polars has read the variable by now. Left in place, it would pass for the user's own
+        # setting, and child processes would inherit it.
+        os.environ.pop(_SETTING, None)
