@@ -20,11 +20,15 @@ from polars_fsel.filters.mrmr import mrmr
 from polars_fsel.filters.prune import prune
 from polars_fsel.filters.screen import screen
 from polars_fsel.filters.verbs import drop_collinear, drop_correlated, drop_low_variance, keep_best
+from polars_fsel.fitting.arguments.terms import interaction
 from polars_fsel.fitting.fits import compare, fit
 from polars_fsel.fitting.products import cross_products
-from polars_fsel.fitting.recipe import SearchResult
 from polars_fsel.fitting.resampling.validate import Validation, validate
-from polars_fsel.fitting.searches import best_subset, lasso, rfe, stepwise
+from polars_fsel.fitting.search.best_subset import best_subset
+from polars_fsel.fitting.search.lasso import lasso
+from polars_fsel.fitting.search.result import SearchResult
+from polars_fsel.fitting.search.rfe import rfe
+from polars_fsel.fitting.search.stepwise import stepwise
 from polars_fsel.results.model import LinearModel
 from polars_fsel.results.selection import Selection
 from polars_fsel.scan.progress import set_progress
@@ -40,7 +44,6 @@ from polars_fsel.scores.rank import rank
 from polars_fsel.scores.variance import variance
 from polars_fsel.scores.vif import vif
 from polars_fsel.stats.products.cross_products import CrossProducts, read_cross_products
-from polars_fsel.stats.products.terms import interaction
 
 __version__ = "0.1.0"
 

@@ -26,7 +26,7 @@ from polars_fsel.core.errors import (
     check_choice,
     missing_extra,
 )
-from polars_fsel.fitting.recipe import SearchResult
+from polars_fsel.fitting.search.result import SearchResult
 from polars_fsel.results.selection import Selection
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.stats.pairs import correlate

@@ -13,7 +13,10 @@ from polars_fsel.filters.cfs import cfs
 from polars_fsel.filters.mrmr import mrmr
 from polars_fsel.filters.prune import prune
 from polars_fsel.filters.screen import screen
-from polars_fsel.fitting.searches import best_subset, lasso, rfe, stepwise
+from polars_fsel.fitting.search.best_subset import best_subset
+from polars_fsel.fitting.search.lasso import lasso
+from polars_fsel.fitting.search.rfe import rfe
+from polars_fsel.fitting.search.stepwise import stepwise
 from polars_fsel.results.selection import Selection
 
 try:
@@ -25,8 +28,14 @@ except ImportError as error:
     raise missing_extra("sklearn", "scikit-learn", "sklearn") from error
 
 _METHODS: dict[str, Callable[..., Selection]] = {
-    select.__name__: select
-    for select in (prune, screen, mrmr, cfs, stepwise, best_subset, lasso, rfe)
+    "prune": prune,
+    "screen": screen,
+    "mrmr": mrmr,
+    "cfs": cfs,
+    "stepwise": stepwise,
+    "best_subset": best_subset,
+    "lasso": lasso,
+    "rfe": rfe,
 }
 
 

@@ -1,6 +1,7 @@
 """Fitting and comparing models that the user lists."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Unpack
 
 import numpy as np
@@ -9,26 +10,27 @@ import polars as pl
 from polars_fsel.core.arguments import as_list
 from polars_fsel.core.columns import IntoColumn
 from polars_fsel.core.errors import ArgumentError
-from polars_fsel.fitting.arguments.options import ModelOptions, check_options
-from polars_fsel.fitting.models.criteria import USUAL, Criterion, check_criterion
-from polars_fsel.fitting.prepare import Data, prepare, shift_arguments
+from polars_fsel.fitting.arguments.options import ModelOptions, Options
+from polars_fsel.fitting.arguments.stand_in import ModelData, takes_cross_products
+from polars_fsel.fitting.arguments.terms import IntoTerms
+from polars_fsel.fitting.models.criteria import USUAL_CRITERIA, Criterion, check_criterion
+from polars_fsel.fitting.prepare import prepare
 from polars_fsel.results.model import LinearModel
-from polars_fsel.stats.products.cross_products import CrossProducts
-from polars_fsel.stats.products.terms import IntoTerms
 
 
 def _criteria(
-    criteria: Criterion | Iterable[Criterion] | None, options: ModelOptions
+    criteria: Criterion | Iterable[Criterion] | None, options: Options
 ) -> list[Criterion]:
     listed: list[Criterion] = as_list(criteria)  # type: ignore[assignment]
     for criterion in listed:
         check_criterion(criterion)
-    return listed + ["validation"] * (options.get("validation") is not None)
+    return listed + ["validation"] * (options.validation is not None)
 
 
+@takes_cross_products
 def fit(
-    frame: Data,
-    target: IntoColumn | IntoTerms | None = None,
+    frame: ModelData,
+    target: IntoColumn | None = None,
     features: IntoTerms | None = None,
     *,
     criteria: Criterion | Iterable[Criterion] | None = None,
@@ -46,17 +48,18 @@ def fit(
     >>> df.fsel.fit("y").coefficients.select("term", pl.col("estimate").round(6)).rows()
     [('intercept', 0.8), ('x', 2.3)]
     """
-    check_options(options, fit)
-    extra = _criteria(criteria, options)
-    study = prepare(frame, *shift_arguments(frame, target, features), options, folded="cv" in extra)
-    if features is None and (target is None or not isinstance(frame, CrossProducts)):
-        study.require_terms()
-    return study.model(study.full_terms(), extra)
+    parsed = Options.parse(options, fit)
+    extra = _criteria(criteria, parsed)
+    evaluator = prepare(frame, target, features, parsed, folded="cv" in extra)
+    if features is None:
+        evaluator.fitter.candidates.require_any()
+    return evaluator.model(evaluator.full_terms, extra)
 
 
+@takes_cross_products
 def compare(
-    frame: Data,
-    target: IntoColumn | Sequence[IntoTerms] | None = None,
+    frame: ModelData,
+    target: IntoColumn | None = None,
     models: Sequence[IntoTerms] | None = None,
     *,
     criteria: Criterion | Iterable[Criterion] | None = None,
@@ -75,27 +78,27 @@ def compare(
     >>> table.select("features", "n_params", pl.col("cp").round(2)).rows()
     [(['a'], 2, 2.27), (['a', 'b'], 3, 3.0)]
     """
-    check_options(options, compare)
-    response, given = shift_arguments(frame, target, models)
-    listed = [as_list(model) for model in as_list(given)]
+    parsed = Options.parse(options, compare)
+    listed = [as_list(model) for model in as_list(models)]
     if not listed:
         raise ArgumentError("`models` must list at least one model, each a list of features")
-    shown = _criteria(USUAL if criteria is None else criteria, options)
+    shown = _criteria(USUAL_CRITERIA if criteria is None else criteria, parsed)
     every = [item for model in (as_list(full), *listed) for item in model]
-    study = prepare(frame, response, every, options, folded="cv" in shown)
+    evaluator = prepare(frame, target, every, parsed, folded="cv" in shown)
+    fitter = evaluator.fitter
     if full is not None:
-        study.full = study.find(as_list(full))
+        evaluator = replace(evaluator, full=fitter.candidates.find(as_list(full)))
     for criterion in shown if criteria is not None else ():
-        study.require(criterion)
+        evaluator.require_defined(criterion)
 
-    terms = [study.find(model) for model in listed]
-    fits = [(factor.rss, factor.rank) for factor in map(study.fit, terms)]
-    rss, rank = map(np.array, zip(*fits, strict=True))
-    table = pl.DataFrame(study.table(terms, rss, rank, shown), nan_to_null=True)
+    terms = [fitter.candidates.find(model) for model in listed]
+    fits = [(fitted.deviance, fitted.rank) for fitted in map(fitter.fit, terms)]
+    deviance, rank = map(np.array, zip(*fits, strict=True))
+    table = pl.DataFrame(evaluator.table(terms, deviance, rank, shown), nan_to_null=True)
     if "cp" not in table.columns:
         return table
     # The full model's Cp is p exactly, which rounding must not push over.
-    cp, p = pl.col("cp") - 1e-11 * study.n, pl.col("n_params")
+    cp, p = pl.col("cp") - 1e-11 * fitter.n, pl.col("n_params")
     return table.with_columns(
-        cp_predicts=cp <= p, cp_estimates=cp <= 2 * p - (study.full_params - 1)
+        cp_predicts=cp <= p, cp_estimates=cp <= 2 * p - (evaluator.full_params - 1)
     )

@@ -1,4 +1,4 @@
-"""From a model call's arguments to its `Study`: scan the frame, or take the cross-products."""
+"""From a model call's arguments to a fitter: scan the frame, or take the cross-products."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,56 +6,48 @@ from dataclasses import replace
 import polars as pl
 
 from polars_fsel.core.arguments import as_list, not_found, pick, schema_of
-from polars_fsel.core.columns import Frame, col
+from polars_fsel.core.columns import Frame, IntoColumn, col
 from polars_fsel.core.errors import ArgumentError, ColumnTypeError, DataError
-from polars_fsel.fitting.arguments.options import ModelOptions, find_terms, specify
+from polars_fsel.fitting.arguments.candidates import Candidates
+from polars_fsel.fitting.arguments.options import OF_CROSS_PRODUCTS, Options
+from polars_fsel.fitting.arguments.specify import specify
+from polars_fsel.fitting.arguments.stand_in import ModelData
+from polars_fsel.fitting.arguments.terms import expressions_of, find_terms, with_parents
+from polars_fsel.fitting.models.evaluator import Evaluator
+from polars_fsel.fitting.models.least_squares.fitter import LeastSquares
 from polars_fsel.fitting.products import scan_parts, scan_rows
-from polars_fsel.fitting.study import Study
 from polars_fsel.scan.source import Source
-from polars_fsel.scan.splitters import HELD
+from polars_fsel.scan.splitters import HELD, Splitter
 from polars_fsel.stats.products.cross_products import CrossProducts
 from polars_fsel.stats.products.design import require_rows
 from polars_fsel.stats.products.encoder import Rows
-from polars_fsel.stats.products.terms import ModelSpec, Variable, term_names, with_parents
-
-Data = Frame | CrossProducts
-
-
-def shift_arguments(data: Data, target: object, features: object) -> tuple[object, object]:
-    """Cross-products know their target, so with them the second argument is the features."""
-    if not isinstance(data, CrossProducts):
-        return target, features
-    if target is None or (isinstance(target, str) and target == data.target):
-        return data.target, features
-    if features is not None:
-        raise ArgumentError(f"these cross-products have the target {data.target!r}")
-    return data.target, target
+from polars_fsel.stats.products.terms import ModelSpec, Term, Variable, term_names
 
 
 def prepare(
-    data: Data,
-    target: object,
+    data: ModelData,
+    target: IntoColumn | None,
     features: object,
-    options: ModelOptions,
+    options: Options,
     *,
     also: Sequence[object] = (),
     folded: bool = False,
     square: bool = True,
-) -> Study:
+) -> Evaluator:
     """`also` has terms beyond the features; `square=False` is for calls that need not all pairs."""
     if isinstance(data, CrossProducts):
-        return _of_products(data, features, options, also)
+        return Evaluator(
+            _of_products(data, target, features, options, also), Splitter(), options.sigma2
+        )
     source, spec = specify(data, target, features, options, also)  # type: ignore[arg-type]
     schema = source.dtypes | schema_of(data)
     find_terms(also, schema, source.computed)  # Fail before any row is read.
-    given, held, share = options.get("validation"), None, None
-    if isinstance(given, pl.DataFrame | pl.LazyFrame):
-        held = _same_columns(given, source, spec)
+    held, share = None, options.validation_share
+    if options.validation_frame is not None:
+        held = _same_columns(options.validation_frame, source, spec)
     elif "validation" in source.roles:
         flag, frame = col(source.roles["validation"][0]).fill_null(False), source.frame.lazy()
         source, held = source.over(frame.filter(~flag)), source.over(frame.filter(flag))
-    elif given is not None:
-        share = float(given)  # type: ignore[arg-type]
     products, rows = scan_parts([(source, spec)], options, folded, square=square, share=share)
     validation = None
     if held is not None:
@@ -65,14 +57,29 @@ def prepare(
         products = products.only(label for label in products.folds if label != HELD)
     if validation is not None and not validation.n:
         raise DataError(f"`validation` holds no usable row with {products.target!r}")
-    return Study(products, spec.terms, schema, options.get("sigma2"), rows, validation)
+    fitter = LeastSquares(products, _candidates(products, spec.terms, schema), validation, rows)
+    return Evaluator(fitter, rows.folding, options.sigma2)
+
+
+def _candidates(
+    products: CrossProducts, terms: list[Term], schema: dict[str, pl.DataType]
+) -> Candidates:
+    require_rows(products)
+    assert products.target is not None
+    return Candidates(products.target, terms, products.set_aside(), products.spec.variables, schema)
 
 
 def _of_products(
-    products: CrossProducts, features: object, options: ModelOptions, also: Sequence[object]
-) -> Study:
+    products: CrossProducts,
+    target: IntoColumn | None,
+    features: object,
+    options: Options,
+    also: Sequence[object],
+) -> LeastSquares:
+    if target is not None and not (isinstance(target, str) and target == products.target):
+        raise ArgumentError(f"these cross-products have the target {products.target!r}")
     spec = products.spec
-    for name in options.keys() - {"intercept", "sigma2"}:
+    for name in options.given - OF_CROSS_PRODUCTS:
         advice = "" if name == "validation" else ", or to be given to `cross_products`"
         raise ArgumentError(f"`{name}` decides what is read, so it needs a frame{advice}")
     schema: dict[str, pl.DataType] = {
@@ -81,7 +88,7 @@ def _of_products(
         for name in (*variable.columns, variable.name)
     }
     terms, known = spec.terms, {frozenset(term): term for term in spec.terms}
-    found = find_terms([*as_list(features), *also], schema, spec.expressions())
+    found = find_terms([*as_list(features), *also], schema, expressions_of(spec.variables))
     for term, named in found:
         if named and frozenset(term) not in known:
             if why := spec.set_aside.get(":".join(term)):
@@ -91,8 +98,9 @@ def _of_products(
         terms = with_parents(known[key] for t, _ in found if (key := frozenset(t)) in known)
     named_now = {name for term, named in found if named for name in term}
     variables = {n: replace(v, named=v.named or n in named_now) for n, v in spec.variables.items()}
-    spec = replace(spec, variables=variables, intercept=options.get("intercept", spec.intercept))
-    return Study(replace(products, spec=spec), terms, schema, options.get("sigma2"))
+    intercept = options.intercept if "intercept" in options.given else spec.intercept
+    products = replace(products, spec=replace(spec, variables=variables, intercept=intercept))
+    return LeastSquares(products, _candidates(products, terms, schema))
 
 
 def _same_columns(held: Frame, source: Source, spec: ModelSpec) -> Source:
@@ -113,11 +121,11 @@ def _same_columns(held: Frame, source: Source, spec: ModelSpec) -> Source:
 
 
 def _with_validation(
-    products: CrossProducts, held: Source, options: ModelOptions
+    products: CrossProducts, held: Source, options: Options
 ) -> tuple[CrossProducts, CrossProducts]:
     """Scan the held-out rows for the training rows' terms, and give both the same columns."""
     require_rows(products)
     products = products.without(products.set_aside())
     named = {name: replace(v, named=True) for name, v in products.spec.variables.items()}
     rows = Rows(held, replace(products.spec, variables=named))
-    return products.aligned(scan_rows(rows, options.get("engine", "auto")))
+    return products.aligned(scan_rows(rows, options.engine))

@@ -15,10 +15,12 @@ import polars as pl
 from polars_fsel.core.columns import Frame, IntoColumn
 from polars_fsel.core.errors import ArgumentError, DataError, FselError
 from polars_fsel.core.numerics import Array
-from polars_fsel.fitting.arguments.options import ScanOptions, check_options, specify
+from polars_fsel.fitting.arguments.options import Options, ScanOptions
+from polars_fsel.fitting.arguments.specify import specify
+from polars_fsel.fitting.arguments.terms import IntoTerms
 from polars_fsel.scan.progress import progress
 from polars_fsel.scan.source import MAX_SQUARE, Source, check_square, infinite
-from polars_fsel.scan.splitters import Folding, group_values
+from polars_fsel.scan.splitters import Splitter, group_values
 from polars_fsel.scan.threads import drain
 from polars_fsel.stats.products.cholesky import factors
 from polars_fsel.stats.products.cross_products import CrossProducts, Fold, many_levels, stacked
@@ -30,7 +32,7 @@ from polars_fsel.stats.products.gram import (
     polars_sums,
     polars_survey,
 )
-from polars_fsel.stats.products.terms import ONE, IntoTerms, Key, ModelSpec
+from polars_fsel.stats.products.terms import ONE, Key, ModelSpec
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -58,18 +60,18 @@ def cross_products(
     >>> df[:2].fsel.cross_products("y") + df[2:].fsel.cross_products("y")
     CrossProducts('y' on 'x'; 6 rows)
     """
-    check_options(options, cross_products, ScanOptions)
+    parsed = Options.parse(options, cross_products, ScanOptions)
     frames = list(frame) if isinstance(frame, Sequence) else [frame]
     if not frames:
         raise ArgumentError("the list of parts is empty")
-    parts = _each(lambda part: specify(part, target, features, options), frames, None)
-    folded = options.get("folds") is not None or options.get("groups") is not None
-    return scan_parts(parts, options, folded, executor, rotate=True)[0]
+    parts = _each(lambda part: specify(part, target, features, parsed), frames, None)
+    folded = parsed.folds is not None or parsed.groups is not None
+    return scan_parts(parts, parsed, folded, executor, rotate=True)[0]
 
 
 def scan_parts(
     parts: Sequence[tuple[Source, ModelSpec]],
-    options: ScanOptions,
+    options: Options,
     folded: bool,
     executor: Executor | None = None,
     *,
@@ -79,13 +81,13 @@ def scan_parts(
 ) -> tuple[CrossProducts, Rows]:
     """The merged cross-products, and what reads the first part's rows."""
     folding = (
-        folding_for([source for source, _ in parts], options, executor) if folded else Folding()
+        folding_for([source for source, _ in parts], options, executor) if folded else Splitter()
     )
     if share is not None:
-        folding = replace(folding, share=share, seed=options.get("seed", 0))
+        folding = replace(folding, share=share, seed=options.seed)
     if square:
         check_square(len(parts[0][1].terms), max(folding.count, 1))
-    scan = partial(scan_rows, engine=options.get("engine", "auto"), rotate=rotate)
+    scan = partial(scan_rows, engine=options.engine, rotate=rotate)
 
     def merged(missing: str, reasons: dict[str, str]) -> tuple[CrossProducts, Rows]:
         rows = [
@@ -123,10 +125,10 @@ def scan_parts(
 
 
 def folding_for(
-    sources: Sequence[Source], options: ScanOptions, executor: Executor | None = None
-) -> Folding:
+    sources: Sequence[Source], options: Options, executor: Executor | None = None
+) -> Splitter:
     groups = _each(group_values, sources, executor) if "groups" in sources[0].roles else []
-    return Folding.of(sources[0], options, groups)
+    return Splitter.of(sources[0], options.fold_count, options.seed, groups)
 
 
 def _count(rows: Rows) -> int:

@@ -3,12 +3,12 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import polars as pl
 
 from polars_fsel.core.columns import col, is_present
 from polars_fsel.core.errors import DataError
-from polars_fsel.fitting.arguments.options import ScanOptions, is_column
 from polars_fsel.scan.source import Source
 
 DEFAULT_FOLDS = 10
@@ -48,7 +48,7 @@ def group_values(source: Source) -> pl.Series:
 
 
 @dataclass(frozen=True)
-class Folding:
+class Splitter:
     """A rule for folds. Cross-products can be merged when their `rule` is the same."""
 
     rule: str = ""
@@ -60,11 +60,9 @@ class Folding:
     """Of rows to hold out. One scan must split them, since the next may see another order."""
 
     @classmethod
-    def of(cls, source: Source, options: ScanOptions, groups: Sequence[pl.Series]) -> "Folding":
-        folds, seed = options.get("folds"), options.get("seed", 0)
-        if is_column(folds):
+    def of(cls, source: Source, count: int, seed: int, groups: Sequence[pl.Series]) -> "Splitter":
+        if "folds" in source.roles:
             return cls("the ids in a column", column=source.roles["folds"][0])
-        count = DEFAULT_FOLDS if folds is None else int(folds)  # type: ignore[arg-type]
         if not groups:
             return cls(f"{count} folds", count, seed)
         (name,), values = source.roles["groups"], pl.concat(groups).unique().sort()
@@ -93,3 +91,19 @@ class Folding:
         if label is None:
             raise DataError(f"the folds column {self.column!r} has missing values; fill them")
         return str(label)
+
+    def splits(self, blocks: Sequence[str]) -> list["Split"]:
+        """Each block in turn is the test set, and the others are the training set."""
+        if len(blocks) < 2:
+            raise DataError(
+                "cross-validation needs at least two folds with rows. "
+                "Give `folds=` to `cross_products`, or check the column of folds"
+            )
+        return [Split([other for other in blocks if other != block], [block]) for block in blocks]
+
+
+class Split(NamedTuple):
+    """Two sets of blocks of rows, by their labels."""
+
+    training: list[str]
+    test: list[str]

@@ -68,8 +68,8 @@ class LeastSquaresProblem:
         return self._given[term]
 
 
-class Moves(NamedTuple):
-    """What each of several moves would lead to."""
+class Updates(NamedTuple):
+    """What each of several additions or removals would lead to."""
 
     rss: Array
     rank: Array
@@ -250,7 +250,7 @@ class UpdatableQR:
         return twin._outcome()
 
     @np.errstate(all="ignore")
-    def additions(self, terms: Array) -> Moves:
+    def additions(self, terms: Array) -> Updates:
         """The outcome of adding each term, without making the change."""
         problem, residuals = self.problem, self.rotated[self.rank :]
         y, rss = residuals[:, -1], self.rss
@@ -263,7 +263,7 @@ class UpdatableQR:
         held = self._held_residuals(every)
 
         first = problem.firsts[terms]
-        moves = Moves(
+        moves = Updates(
             (rss - slopes[first] ** 2 * squares[first]) * (rss > 0),
             self.rank + free[first],
             ((held[:, -1:] - held[:, first] * slopes[first]) ** 2).sum(axis=0),
@@ -297,7 +297,7 @@ class UpdatableQR:
         twin.drop(term)
         return twin._outcome()
 
-    def removals(self, terms: Array) -> Moves:
+    def removals(self, terms: Array) -> Updates:
         """The outcome of dropping each term, without making the change."""
         problem, k = self.problem, self.rank
         hard = problem.widths[terms] > _WIDE
@@ -334,7 +334,7 @@ class UpdatableQR:
         rss = residual @ residual + np.einsum("ij,ij->i", lost, lost)
         if self.rss == 0:
             rss[rss <= self.floor()] = 0
-        moves = Moves(rss, rank, np.zeros(len(terms)))
+        moves = Updates(rss, rank, np.zeros(len(terms)))
         if problem.held is not None:
             change = problem.held[:, self.basis] @ solve_upper(self.triangle(), lost.T)
             moves.held[:] = ((self._held_residuals(np.array([-1])) + change) ** 2).sum(axis=0)

@@ -1,4 +1,4 @@
-"""The criteria that follow from a model's RSS and size. Each is defined here, once."""
+"""The criteria that follow from a model's deviance and its number of parameters, p."""
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
@@ -9,6 +9,7 @@ from scipy.special import betaln
 
 from polars_fsel.core.errors import ArgumentError, ArgumentTypeError, listing
 from polars_fsel.core.numerics import Array
+from polars_fsel.fitting.models.families import Family
 
 Custom: TypeAlias = Callable[[float, int, int], float]
 """A user's own criterion: a function of (rss, n, n_params), minimised."""
@@ -19,89 +20,105 @@ Criterion: TypeAlias = str | Custom
 class CriterionContext(NamedTuple):
     """What all the models of a comparison share."""
 
+    family: Family
     n: float
     intercept: int
-    tss: float
+    null_deviance: float
     candidates: int
     """How many columns could be chosen."""
-    sigma2: float
-    """The full model's residual variance; NaN if it has none."""
+    dispersion: float
+    """σ̂², from the full model; NaN if that has no residual degrees of freedom."""
 
 
-def _r2(rss: Array, p: Array, s: CriterionContext) -> Array:
-    """The empty model's is 0 exactly, whatever rounding left in its RSS."""
-    return np.where(p > s.intercept, np.maximum(1 - rss / s.tss, 0), 0.0)
+def _r2(deviance: Array, p: Array, c: CriterionContext) -> Array:
+    """The empty model's is 0 exactly, whatever rounding left in its deviance."""
+    return np.where(p > c.intercept, np.maximum(1 - deviance / c.null_deviance, 0), 0.0)
 
 
-def _fit(rss: Array, s: CriterionContext) -> Array:
-    return np.asarray(s.n * log(rss / s.n))
+def _adj_r2(deviance: Array, p: Array, c: CriterionContext) -> Array:
+    return np.asarray(1 - (1 - _r2(deviance, p, c)) * (c.n - c.intercept) / (c.n - p))
 
 
-def _aic(rss: Array, p: Array, s: CriterionContext) -> Array:
-    return np.asarray(_fit(rss, s) + 2 * p)
+def _cp(deviance: Array, p: Array, c: CriterionContext) -> Array:
+    return np.asarray(deviance / c.dispersion - c.n + 2 * p)
 
 
-def _bic(rss: Array, p: Array, s: CriterionContext) -> Array:
-    return np.asarray(_fit(rss, s) + p * log(s.n))
+def _aic(deviance: Array, p: Array, c: CriterionContext) -> Array:
+    return np.asarray(c.family.misfit(deviance, c.n) + 2 * p)
 
 
-def _aicc(rss: Array, p: Array, s: CriterionContext) -> Array:
-    return np.where(s.n - p > 1, _aic(rss, p, s) + 2 * p * (p + 1) / (s.n - p - 1), np.nan)
+def _aicc(deviance: Array, p: Array, c: CriterionContext) -> Array:
+    return np.where(c.n - p > 1, _aic(deviance, p, c) + 2 * p * (p + 1) / (c.n - p - 1), np.nan)
 
 
-def _ebic(rss: Array, p: Array, s: CriterionContext) -> Array:
-    d = p - s.intercept
-    log_choose = -log(s.candidates + 1) - betaln(s.candidates - d + 1, d + 1)
-    return np.where(d <= s.candidates, _bic(rss, p, s) + 2 * log_choose, np.nan)
+def _bic(deviance: Array, p: Array, c: CriterionContext) -> Array:
+    return np.asarray(c.family.misfit(deviance, c.n) + p * log(c.n))
 
 
-def _islr(rss: Array, p: Array, s: CriterionContext, penalty: float) -> Array:
-    return np.asarray((rss + penalty * (p - s.intercept) * s.sigma2) / s.n)
+def _hqc(deviance: Array, p: Array, c: CriterionContext) -> Array:
+    return np.asarray(c.family.misfit(deviance, c.n) + 2 * p * log(log(c.n)))
+
+
+def _ebic(deviance: Array, p: Array, c: CriterionContext) -> Array:
+    chosen = p - c.intercept
+    log_choose = -log(c.candidates + 1) - betaln(c.candidates - chosen + 1, chosen + 1)
+    return np.where(chosen <= c.candidates, _bic(deviance, p, c) + 2 * log_choose, np.nan)
+
+
+def _cp_islr(deviance: Array, p: Array, c: CriterionContext, penalty: float = 2) -> Array:
+    return np.asarray((deviance + penalty * (p - c.intercept) * c.dispersion) / c.n)
 
 
 FORMULAS: dict[str, Callable[[Array, Array, CriterionContext], Array]] = {
     "r2": _r2,
-    "adj_r2": lambda rss, p, s: 1 - (1 - _r2(rss, p, s)) * (s.n - s.intercept) / (s.n - p),
-    "cp": lambda rss, p, s: rss / s.sigma2 - s.n + 2 * p,
+    "adj_r2": _adj_r2,
+    "cp": _cp,
     "aic": _aic,
     "aicc": _aicc,
     "bic": _bic,
-    "hqc": lambda rss, p, s: _fit(rss, s) + 2 * p * log(log(s.n)),
+    "hqc": _hqc,
     "mdl": _bic,
     "ebic": _ebic,
-    "cp_islr": lambda rss, p, s: _islr(rss, p, s, 2),
-    "aic_islr": lambda rss, p, s: _islr(rss, p, s, 2) / s.sigma2,
-    "bic_islr": lambda rss, p, s: _islr(rss, p, s, log(s.n)) / s.sigma2,
+    "cp_islr": _cp_islr,
+    "aic_islr": lambda deviance, p, c: _cp_islr(deviance, p, c) / c.dispersion,
+    "bic_islr": lambda deviance, p, c: _cp_islr(deviance, p, c, log(c.n)) / c.dispersion,
 }
-USUAL = ("adj_r2", "cp", "aic", "aicc", "bic", "hqc", "mdl")
-NEED_SIGMA = ("cp", "cp_islr", "aic_islr", "bic_islr")
-FROM_ROWS = ("press", "cv", "validation")  # These need more than the RSS.
+USUAL_CRITERIA = ("adj_r2", "cp", "aic", "aicc", "bic", "hqc", "mdl")
+NEED_DISPERSION = ("cp", "cp_islr", "aic_islr", "bic_islr")
+FROM_ROWS = ("press", "cv", "validation")  # These need more than the deviance.
 NAMES = (*list(FORMULAS)[1:], *FROM_ROWS)
+_OTHER_COLUMNS = (
+    "features",
+    "feature",
+    "n_params",
+    "rss",
+    "chosen",
+    "step",
+    "action",
+    "alpha",
+    "p_value",
+)
 
 
 @np.errstate(all="ignore")
-def evaluate(criterion: Criterion, rss: Array, n_params: Array, setting: CriterionContext) -> Array:
+def evaluate(criterion: Criterion, deviance: Array, p: Array, context: CriterionContext) -> Array:
     """NaN where undefined, as it is for a model with no residual degrees of freedom."""
     if isinstance(criterion, str):
-        values = FORMULAS[criterion](rss, n_params, setting)
-        return values if criterion == "r2" else np.where(n_params < setting.n, values, np.nan)
-    return np.array(
-        [
-            _custom(criterion, r, int(setting.n), int(p))
-            for r, p in zip(rss.tolist(), n_params, strict=True)
-        ]
-    )
+        values = FORMULAS[criterion](deviance, p, context)
+        return values if criterion == "r2" else np.where(p < context.n, values, np.nan)
+    models = zip(deviance.tolist(), p.tolist(), strict=True)
+    return np.array([_custom(criterion, d, int(context.n), size) for d, size in models])
 
 
-def _custom(criterion: Custom, rss: float, n: int, n_params: int) -> float:
+def _custom(criterion: Custom, deviance: float, n: int, n_params: int) -> float:
     if n_params >= n:
         return np.nan
-    # The least positive RSS stands in for a perfect fit, so that `math.log` has an answer.
-    value: float | None = criterion(max(rss, 1e-300), n, n_params)
+    # The least positive deviance stands in for a perfect fit, so that `math.log` has an answer.
+    value: float | None = criterion(max(deviance, 1e-300), n, n_params)
     return np.nan if value is None else float(value)
 
 
-def sign(criterion: Criterion) -> int:
+def criterion_sign(criterion: Criterion) -> int:
     """What to multiply by, so that less is better."""
     return -1 if criterion == "adj_r2" else 1
 
@@ -113,25 +130,14 @@ def rounding_scale(criterion: Criterion, n: int) -> float:
     return 1e-3 if criterion == "adj_r2" else n
 
 
-def name_of(criterion: Criterion) -> str:
+def criterion_name(criterion: Criterion) -> str:
     """The name of a criterion's column."""
     if isinstance(criterion, str):
         return criterion
     name = getattr(criterion, "__name__", "")
-    taken = (
-        *FORMULAS,
-        *NAMES,
-        "features",
-        "feature",
-        "n_params",
-        "rss",
-        "chosen",
-        "step",
-        "action",
-        "alpha",
-        "p_value",
-    )
-    return "criterion" if not name.isidentifier() else f"`{name}`" if name in taken else name
+    if not name.isidentifier():
+        return "criterion"
+    return f"`{name}`" if name in (*FORMULAS, *NAMES, *_OTHER_COLUMNS) else name
 
 
 def check_criterion(criterion: Criterion, *also: str) -> None:

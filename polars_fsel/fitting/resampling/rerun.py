@@ -11,10 +11,11 @@ import polars.selectors as cs
 from polars_fsel.core.arguments import schema_of
 from polars_fsel.core.columns import Frame, IntoColumn, col, unused_name, values_of
 from polars_fsel.core.errors import ArgumentError, ArgumentTypeError, ColumnNotFoundError, DataError
-from polars_fsel.fitting.arguments.options import ModelOptions, is_column, specify
+from polars_fsel.fitting.arguments.options import Options
+from polars_fsel.fitting.arguments.specify import specify
 from polars_fsel.fitting.fits import fit
 from polars_fsel.fitting.products import folding_for
-from polars_fsel.fitting.recipe import SearchResult
+from polars_fsel.fitting.search.result import SearchResult
 from polars_fsel.results.model import LinearModel
 from polars_fsel.results.selection import Selection
 from polars_fsel.scan.resolve import resolve
@@ -46,15 +47,8 @@ class _Totals(NamedTuple):
     checksum: int
 
 
-def column_roles(options: ModelOptions) -> list[str]:
-    """Which of `folds` and `groups` are given as columns."""
-    return [role for role in ("folds", "groups") if is_column(options.get(role))]
-
-
-def rerun(
-    frame: Frame, select: Callable[..., Selection], options: ModelOptions
-) -> Iterator[Outcome]:
-    roles = {role: options.get(role) for role in column_roles(options)}
+def rerun(frame: Frame, select: Callable[..., Selection], options: Options) -> Iterator[Outcome]:
+    roles = options.fold_columns
     source = resolve(frame, None, [], target_kinds=None, **roles)  # type: ignore[arg-type]
     ids = source.roots(*(name for names in source.roles.values() for name in names))
     shown, whole = cs.by_name(schema_of(frame)), _run(select, frame)
@@ -106,14 +100,14 @@ def _inputs(selection: Selection) -> tuple[IntoColumn, list[IntoColumn]]:
     return selection._inputs
 
 
-def _rows(frame: Frame, selection: Selection, options: ModelOptions) -> Rows:
+def _rows(frame: Frame, selection: Selection, options: Options) -> Rows:
     """The rows of the frame that a model of this selection's kind uses."""
     if not isinstance(selection, SearchResult):
         return Rows(*specify(frame, _inputs(selection)[0], [], options))
-    spec, recipe = selection._spec, selection._recipe
+    spec, recipe = selection._spec, selection._request
     names = spec.scanned()[:-1] if spec.missing == "drop" else []
     complete = [spec.variables[name].argument for name in names]
-    options = options | {"weights": recipe.options.get("weights"), "missing": "drop"}
+    options = replace(options, weights=recipe.options.weights, missing="drop")
     try:
         return Rows(*specify(frame, recipe.target, complete, options))
     except ColumnNotFoundError:

@@ -3,24 +3,23 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 from polars_fsel.core.columns import IntoColumn
 from polars_fsel.core.errors import ArgumentError, ArgumentTypeError, DataError
-from polars_fsel.fitting.arguments.options import ModelOptions, check_options
+from polars_fsel.fitting.arguments.options import Options
+from polars_fsel.fitting.arguments.stand_in import ModelData
 from polars_fsel.fitting.models.criteria import FROM_ROWS
-from polars_fsel.fitting.prepare import Data
-from polars_fsel.fitting.recipe import SearchResult, choose, search
-from polars_fsel.fitting.resampling.rerun import Outcome, column_roles, rerun
+from polars_fsel.fitting.resampling.rerun import Outcome, rerun
+from polars_fsel.fitting.search.choose import choose
+from polars_fsel.fitting.search.result import SearchResult, run_search
 from polars_fsel.results.selection import Selection
 from polars_fsel.results.summary import Summarised, number, text_table
 from polars_fsel.scan.splitters import DEFAULT_FOLDS
-from polars_fsel.scan.threads import few_blas_threads
 from polars_fsel.stats.products.cross_products import CrossProducts
-from polars_fsel.stats.products.terms import ONE
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,7 +44,7 @@ class Validation(Summarised):
 
 
 def validate(
-    frame: Data,
+    frame: ModelData,
     search: Selection | Callable[..., Selection],
     *,
     folds: int | IntoColumn = DEFAULT_FOLDS,
@@ -68,8 +67,7 @@ def validate(
     >>> df.fsel.validate(df.fsel.stepwise("y"), folds=5).frequency.rows()
     [('a', 1.0)]
     """
-    options: ModelOptions = {"folds": folds, "groups": groups, "seed": seed}
-    check_options(options, validate)
+    options = Options(folds=folds, groups=groups, seed=seed)
     if isinstance(search, SearchResult):
         outcomes = list(_of_result(frame, search, options))
     elif not callable(search):
@@ -103,34 +101,32 @@ def validate(
     )
 
 
-def _of_result(data: Data, result: SearchResult, options: ModelOptions) -> Iterator[Outcome]:
-    recipe = result._recipe
-    if recipe.lacks:
-        raise ArgumentError(f"this result does not keep {recipe.lacks}; give `validate` a function")
-    own: Any = {role: recipe.options.get(role) for role in column_roles(recipe.options)}
+def _of_result(data: ModelData, result: SearchResult, folding: Options) -> Iterator[Outcome]:
+    request, own = result._request, result._request.options
+    if request.lost:
+        raise ArgumentError(f"this result does not keep {request.lost}; give `validate` a function")
     if isinstance(data, CrossProducts):
-        if (data.target, data.n) != (result.target, result.n) or not (
-            recipe.on_products or recipe.options.keys() <= {"intercept", "sigma2"}
-        ):
+        if (data.target, data.n) != (result.target, result.n) or not own.suit_cross_products:
             raise ArgumentError(
                 "this result is not of these cross-products; run the search on them"
             )
-    elif recipe.on_products:
+    elif result._of_cross_products:
         raise ArgumentError("this result is of cross-products; give `validate` those, with folds")
     else:
-        options = options if column_roles(options) else options | own
-        clash = any(options.get(role) is not recipe.options.get(role) for role in own)
-        if clash or recipe.criterion in FROM_ROWS or recipe.options.get("validation") is not None:
-            yield from rerun(data, lambda rows: search(rows, recipe), options)
+        if not folding.fold_columns:
+            folding = replace(folding, **own.fold_columns)  # type: ignore[arg-type]
+        # The search's own column of folds or groups is no feature, even if others are asked for.
+        other_folds = any(folding.columns.get(r) is not c for r, c in own.fold_columns.items())
+        if other_folds or request.criterion in FROM_ROWS or own.validation is not None:
+            yield from rerun(data, partial(run_search, request=request), folding)
             return
-        recipe = replace(recipe, options=recipe.options | options)
-    study = recipe.study(data, folded=True)
-    with few_blas_threads(study.problem.matrix.size):
-        for training, held in study.splits():
-            fold = replace(study, products=training, rows=None)
-            path = choose(fold, recipe)[1]
-            terms = path.models[path.chosen or 0]
-            tested = replace(fold.problem, held=fold.design.project(held.factor)).fit(terms)
-            weight = float(held.squares[held.index[ONE]])
-            names = [fold.names[term] for term in terms]
-            yield Outcome(next(iter(held.folds)), held.n, weight, tested.held_error(), names)
+        options = replace(own, folds=folding.folds, groups=folding.groups, seed=folding.seed)
+        request = replace(request, options=options)
+
+    evaluator = request.prepare(data, folded=True)
+    for split in evaluator.splitter.splits(evaluator.fitter.blocks):
+        fitter = evaluator.fitter.on_split(split, screen_again=True)
+        terms = choose(replace(evaluator, fitter=fitter), request).terms
+        features = [fitter.candidates.names[term] for term in terms]
+        loss = fitter.fit(terms).held_out_loss()
+        yield Outcome(split.test[0], *fitter.held_out_size, loss, features)

@@ -1,1 +1,1 @@
-"""The searches themselves: arrays in, arrays out."""
+"""The searches, one to a file. Each talks to a `Fitter`."""

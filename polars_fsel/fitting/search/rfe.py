@@ -1,31 +1,69 @@
 """Recursive feature elimination."""
 
-import numpy as np
+from dataclasses import dataclass
+from typing import Unpack
 
+from polars_fsel.core.columns import IntoColumn
 from polars_fsel.core.numerics import first_best
-from polars_fsel.fitting.search.rules import Constraints, Path
+from polars_fsel.fitting.arguments.options import ModelOptions, Options
+from polars_fsel.fitting.arguments.stand_in import ModelData, takes_cross_products
+from polars_fsel.fitting.arguments.terms import IntoTerms
+from polars_fsel.fitting.models.constraints import Constraints
+from polars_fsel.fitting.models.criteria import Criterion
+from polars_fsel.fitting.models.fitter import Fitter
+from polars_fsel.fitting.models.scorers import Scorer
+from polars_fsel.fitting.search.base import Path, Search
+from polars_fsel.fitting.search.request import SearchRequest
+from polars_fsel.fitting.search.result import SearchResult, run_search
 from polars_fsel.scan.progress import progress
-from polars_fsel.stats.qr import LeastSquaresProblem, UpdatableQR
 
 
-def rfe_path(problem: LeastSquaresProblem, constraints: Constraints, judge: object = None) -> Path:
-    """Drop the term whose part of the fit varies least, refit, and repeat."""
-    qr = UpdatableQR(problem, range(len(problem.terms)))
-    path = Path(stop_reason="no term is left to drop")
-    path.append(qr, step=0, action="start", feature=None)
-    with progress("Searching", "steps", len(problem.terms)) as advance:
-        while len(terms := constraints.droppable(qr.terms)):
-            if len(qr.terms) <= constraints.least:
-                path.stop_reason = "reached min_features"
-                break
-            slopes = np.zeros(len(problem.norms))
-            slopes[qr.basis] = qr.coefficients()
-            parts = np.abs(slopes * problem.norms)[problem.firsts[terms]]
-            for index in np.flatnonzero(problem.widths[terms] > 1):
-                columns = problem.terms[terms[index]]
-                parts[index] = np.linalg.norm(problem.matrix[:, columns] @ slopes[columns])
-            term = int(terms[first_best(parts, problem.norms[-1])])
-            qr.drop(term)
-            path.append(qr, step=len(path.models), action="drop", feature=term)
-            advance(1)
-    return path
+@takes_cross_products
+def rfe(
+    frame: ModelData,
+    target: IntoColumn | None = None,
+    features: IntoTerms | None = None,
+    *,
+    criterion: Criterion = "auto",
+    include: IntoTerms | None = None,
+    min_features: int | None = None,
+    max_features: int | None = None,
+    **options: Unpack[ModelOptions],
+) -> SearchResult:
+    """From the full model, drop the term whose part of the fit varies least; refit; repeat.
+
+    The criterion chooses among the models on the way; "cv" chooses the size by repeating the
+    elimination in each fold. See `ModelOptions` for weights, folds and missing values.
+
+    It costs the scans of `cross_products`, usually one, and one more for "press".
+
+    >>> df = pl.DataFrame({"a": range(8), "b": [1, 0, 0, 1] * 2, "y": [0, 3, 4, 5, 8, 9, 12, 15]})
+    >>> df.fsel.rfe("y").path["features"].to_list()
+    [['a', 'b'], ['a'], []]
+    """
+    parsed = Options.parse(options, rfe)
+    search = RecursiveElimination()
+    request = SearchRequest.of(
+        search, target, features, criterion, include, min_features, max_features, parsed
+    )
+    return run_search(frame, request)
+
+
+@dataclass(frozen=True)
+class RecursiveElimination(Search):
+    name = "rfe"
+    start = None
+
+    def run(self, fitter: Fitter, constraints: Constraints, scorer: Scorer | None) -> Path:
+        fit, path = fitter.start(constraints.start), Path("no term is left to drop")
+        path.append_move(fit, "start", None)
+        with progress("Searching", "steps", len(fit.terms)) as advance:
+            while len(terms := constraints.droppable(fit.terms)):
+                if len(fit.terms) <= constraints.min_terms:
+                    path.stop_reason = "reached min_features"
+                    break
+                term = int(terms[first_best(fit.contributions(terms))])
+                fit.drop(term)
+                path.append_move(fit, "drop", term)
+                advance(1)
+        return path

@@ -1,173 +1,256 @@
 """Stepwise search: weigh every single move, make the best, and repeat."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Unpack
 
 import numpy as np
 
+from polars_fsel.core.arguments import as_list
+from polars_fsel.core.columns import IntoColumn
+from polars_fsel.core.errors import ArgumentError, check_choice, check_number
 from polars_fsel.core.numerics import Array, first_best, margin
-from polars_fsel.core.pvalues import f_log_p
-from polars_fsel.fitting.search.rules import OUT_OF_ROWS, Constraints, Judge, Path, weigh
+from polars_fsel.fitting.arguments.options import ModelOptions, Options
+from polars_fsel.fitting.arguments.stand_in import ModelData, takes_cross_products
+from polars_fsel.fitting.arguments.terms import IntoTerms
+from polars_fsel.fitting.models.constraints import Constraints
+from polars_fsel.fitting.models.criteria import Criterion
+from polars_fsel.fitting.models.fitter import Fit, Fitter, Moves
+from polars_fsel.fitting.models.scorers import Scorer
+from polars_fsel.fitting.search.base import (
+    NO_TERMS,
+    OUT_OF_ROWS,
+    Path,
+    Search,
+    WeighedMoves,
+    reached_max_features,
+)
+from polars_fsel.fitting.search.request import SearchRequest
+from polars_fsel.fitting.search.result import SearchResult, run_search
 from polars_fsel.scan.progress import progress
-from polars_fsel.stats.qr import LeastSquaresProblem, Moves, UpdatableQR
 
-_NONE = np.zeros(0, np.intp)
-PERFECT = "perfect fit"
+_PERFECT = "perfect fit"
 
 
-class Thresholds(NamedTuple):
-    """The p-values below which a term enters, and above which it leaves."""
+@takes_cross_products
+def stepwise(
+    frame: ModelData,
+    target: IntoColumn | None = None,
+    features: IntoTerms | None = None,
+    *,
+    direction: Literal["both", "forward", "backward"] = "both",
+    criterion: Criterion = "auto",
+    include: IntoTerms | None = None,
+    min_features: int | None = None,
+    max_features: int | None = None,
+    start: IntoTerms | None = None,
+    tolerance: float = 0,
+    full_path: bool = False,
+    enter: float = 0.05,
+    stay: float = 0.10,
+    **options: Unpack[ModelOptions],
+) -> SearchResult:
+    """Add or drop one whole term at a time, until no move improves the criterion.
 
+    "backward" starts from every candidate and the others from none, unless `start` lists terms
+    or is "full". `tolerance` lets each backward drop lose that much of the criterion.
+    `full_path=True` runs to the end, and chooses the best model on the way.
+    `criterion="p_value"` uses partial F tests: a term enters below `enter`, and leaves above
+    `stay`. See `ModelOptions` for weights, folds and missing values.
+
+    It costs the scans of `cross_products`, usually one; "press" adds one for each step.
+
+    >>> df = pl.DataFrame({"a": range(8), "b": [1, 0, 0, 1] * 2, "y": [0, 3, 4, 5, 8, 9, 12, 15]})
+    >>> df.fsel.stepwise("y").path.select("step", "action", "feature").rows()
+    [(0, 'start', None), (1, 'add', 'a')]
+    """
+    parsed = Options.parse(options, stepwise)
+    check_choice("direction", direction, ("both", "forward", "backward"))
+    check_number("tolerance", tolerance)
+    check_number("enter", enter, 0, 1)
+    check_number("stay", stay, 0, 1)
+    if tolerance and (direction != "backward" or criterion == "p_value"):
+        raise ArgumentError('`tolerance` is for direction="backward" with a criterion to minimise')
+    if criterion == "p_value" and direction == "both" and enter > stay:
+        raise ArgumentError(f"`enter` ({enter}) must not be above `stay` ({stay})")
+    full = start == "full" if isinstance(start, str) else start is None and direction == "backward"
+    search = Stepwise(
+        direction, None if full else as_list(start), tolerance, full_path, enter, stay
+    )
+    request = SearchRequest.of(
+        search, target, features, criterion, include, min_features, max_features, parsed
+    )
+    return run_search(frame, request)
+
+
+class _Ratings(NamedTuple):
+    """How a step's moves compare."""
+
+    values: Array
+    """The criterion, as tables show it."""
+    keys: Array
+    """What orders the moves, least first."""
+    improves: Array
+    scale: float
+
+
+@dataclass(frozen=True, eq=False)
+class Stepwise(Search):
+    direction: str
+    first_terms: list[object] | None
+    tolerance: float
+    full_path: bool
     enter: float
     stay: float
 
+    own_criteria = ("p_value",)
 
-def stepwise_path(
-    problem: LeastSquaresProblem,
-    constraints: Constraints,
-    judge: Judge | Thresholds,
-    *,
-    direction: str,
-    tolerance: float = 0,
-    full_path: bool = False,
-) -> Path:
-    qr, path = UpdatableQR(problem, constraints.start), Path()
-    path.append(qr, step=0, action="start", feature=None)
-    value = np.nan
-    if isinstance(judge, Judge):
-        value = judge.models(path.models, np.array(path.rss), np.array(path.rank))[0]
-    path.values, seen = [value], {frozenset(qr.terms)}
+    @property
+    def name(self) -> str:
+        return "stepwise" if self.direction == "both" else f"{self.direction} stepwise"
 
-    with progress("Searching", "steps") as advance:
-        while True:
-            size = len(qr.terms)
-            drops = constraints.droppable(qr.terms) if direction != "forward" else _NONE
-            adds = constraints.addable(qr.terms) if direction != "backward" else _NONE
-            drops = drops if size > constraints.least else _NONE
-            room = size < constraints.most and (qr.rss > 0 or size < constraints.least)
-            adds = adds if room else _NONE
-            if not len(drops) + len(adds):
-                path.stop_reason = _dead_end(qr, constraints, direction)
-                break
+    @property
+    def start(self) -> list[object] | None:
+        return self.first_terms
 
-            moves, terms = weigh(qr, drops, adds), np.concatenate([drops, adds])
-            adding = np.arange(len(terms)) >= len(drops)
-            if isinstance(judge, Judge):
-                values = keys = judge.moves(qr.terms, drops, adds, moves)
-                good = _improves(values, value + tolerance, adding, judge.scale)
-                scale = judge.scale
-            else:
-                log_p = _partial_log_p(qr, moves, adding, constraints.df)
-                values, keys, scale = np.exp(log_p), np.where(adding, log_p, -log_p), 1.0
-                good = np.where(adding, values < judge.enter, values > judge.stay)
-                good &= ~adding | ~(good & ~adding).any()  # Clear out before letting in.
-            step = np.full(len(terms), len(path.models))
-            path.candidates.append(
-                {"step": step, "adding": adding, "feature": terms, "value": values}
-                | {"rss": moves.rss, "rank": moves.rank}
-            )
+    def run(self, fitter: Fitter, constraints: Constraints, scorer: Scorer | None) -> Path:
+        fit, path = fitter.start(constraints.start), Path()
+        path.append_move(fit, "start", None)
+        value = np.nan
+        if scorer is not None:
+            value = scorer.score_models(path.models, np.array(path.deviance), np.array(path.rank))[
+                0
+            ]
+        path.values, path.weighed, visited = [value], [], {frozenset(fit.terms)}
+        first_optimum = None
 
-            # An addition must bring something new, and leave a residual degree of freedom.
-            possible = ~adding | ((moves.rank > qr.rank) & (moves.rank < constraints.df))
-            free = ~adding & ((moves.rank == qr.rank) | (moves.rss == 0))
-            choices = [(free, -moves.rss), (good & possible, keys)]
-            if size < constraints.least or (full_path and direction != "backward"):
-                choices.append((adding & possible, keys))
-            too_big = size > constraints.most or qr.rank >= constraints.df
-            if too_big or (full_path and direction == "backward"):
-                choices.append((~adding, keys))
-            best = _choose(choices, scale, moves, terms, qr.terms, seen)
-            settled = best is None or not (good[best] or free[best])
-            if settled and path.chosen is None and constraints.least <= size <= constraints.most:
-                path.chosen = len(path.models) - 1
-            if best is None:
-                path.stop_reason = _no_move(qr, constraints, judge, adding & possible, adding)
-                break
+        with progress("Searching", "steps") as advance:
+            while True:
+                drops, adds = self._open_moves(fit, constraints)
+                if not len(drops) + len(adds):
+                    path.stop_reason = self._why_no_move_is_open(fit, constraints)
+                    break
 
-            term, value = int(terms[best]), values[best]
-            if adding[best]:
-                qr.add([term])
-            else:
-                qr.drop(term)
-            seen.add(frozenset(qr.terms))
-            action = "add" if adding[best] else "drop"
-            path.append(qr, step=len(path.models), action=action, feature=term)
-            path.values.append(value)
-            advance(1)
+                outcomes, terms = fit.weigh(drops, adds), np.concatenate([drops, adds])
+                adding = np.arange(len(terms)) >= len(drops)
+                if scorer is None:
+                    ratings = self._rate_by_tests(fitter, fit, outcomes, adding)
+                else:
+                    scores = scorer.score_moves(fit.terms, drops, adds, outcomes)
+                    ratings = _rate_by_scores(scores, value + self.tolerance, adding, scorer.scale)
+                moves = WeighedMoves(terms, adding, outcomes, ratings.values)
+                path.weighed.append(moves)
 
-    if full_path and isinstance(judge, Judge):
-        path.chosen = None  # The best of the whole path.
-    elif not full_path or path.chosen is None:
-        path.chosen = len(path.models) - 1
-    return path
+                best, forced = self._best_move(fit, constraints, moves, ratings, visited)
+                if forced and first_optimum is None and constraints.allows_size(fit.terms):
+                    first_optimum = len(path.models) - 1
+                if best is None:
+                    path.stop_reason = _why_no_move_is_made(fit, constraints, moves, scorer)
+                    break
+
+                term, value = int(terms[best]), ratings.values[best]
+                (fit.add if adding[best] else fit.drop)(term)
+                visited.add(frozenset(fit.terms))
+                path.append_move(fit, "add" if adding[best] else "drop", term)
+                path.values.append(value)
+                advance(1)
+
+        last = len(path.models) - 1
+        if not self.full_path:
+            path.chosen = last
+        elif scorer is None:  # P-values do not rank whole models, so take where they would stop.
+            path.chosen = last if first_optimum is None else first_optimum
+        return path
+
+    def _open_moves(self, fit: Fit, constraints: Constraints) -> tuple[Array, Array]:
+        """The terms that may leave, and those that may enter."""
+        size, least = len(fit.terms), constraints.min_terms
+        may_drop = self.direction != "forward" and size > least
+        may_add = self.direction != "backward" and size < constraints.max_terms
+        may_add &= fit.deviance > 0 or size < least
+        return (
+            constraints.droppable(fit.terms) if may_drop else NO_TERMS,
+            constraints.addable(fit.terms) if may_add else NO_TERMS,
+        )
+
+    @np.errstate(all="ignore")
+    def _rate_by_tests(self, fitter: Fitter, fit: Fit, outcomes: Moves, adding: Array) -> _Ratings:
+        """Test each move's term in the larger of the two models."""
+        change, df = np.abs(outcomes.deviance - fit.deviance), np.abs(outcomes.rank - fit.rank)
+        deviance = np.where(adding, outcomes.deviance, fit.deviance)
+        residual_df = fitter.n - fitter.intercept - np.maximum(outcomes.rank, fit.rank)
+        log_p = fitter.family.log_p(change, df, deviance, residual_df)
+        log_p = np.where((df == 0) | (change == 0), 0.0, log_p)
+        p = np.exp(log_p)
+        leaves = ~adding & (p > self.stay)
+        improves = leaves if leaves.any() else adding & (p < self.enter)  # Drops come first.
+        return _Ratings(p, np.where(adding, log_p, -log_p), improves, 1.0)
+
+    def _best_move(
+        self,
+        fit: Fit,
+        constraints: Constraints,
+        moves: WeighedMoves,
+        ratings: _Ratings,
+        visited: set[frozenset[int]],
+    ) -> tuple[int | None, bool]:
+        """The move to make, if any, and whether the criterion alone would have stopped here."""
+        adding, outcomes, size = moves.adding, moves.outcomes, len(fit.terms)
+        possible = ~adding | _possible_additions(fit, constraints, moves)
+        costs_nothing = ~adding & ((outcomes.rank == fit.rank) | (outcomes.deviance == 0))
+        backward = self.direction == "backward"
+        must_add = size < constraints.min_terms or (self.full_path and not backward)
+        too_big = size > constraints.max_terms or fit.rank >= constraints.rank_limit
+        must_drop = too_big or (self.full_path and backward)
+
+        # Try the kinds of move in priority order, skipping models already visited.
+        kinds = [(costs_nothing, -outcomes.deviance), (ratings.improves & possible, ratings.keys)]
+        kinds += [(adding & possible, ratings.keys)] * must_add
+        kinds += [(~adding, ratings.keys)] * must_drop
+        for allowed, keys in kinds:
+            keys = np.where(allowed, keys, np.nan)
+            while (best := first_best(keys, ratings.scale)) is not None:
+                if np.isinf(keys[best]):  # Such moves tie; the fewest parameters settle it.
+                    best = int(np.argmin(np.where(keys == keys[best], outcomes.rank, np.inf)))
+                if frozenset(fit.terms) ^ {int(moves.terms[best])} not in visited:
+                    return best, not (ratings.improves[best] or costs_nothing[best])
+                keys[best] = np.nan
+        return None, True
+
+    def _why_no_move_is_open(self, fit: Fit, constraints: Constraints) -> str:
+        if fit.deviance == 0:
+            return _PERFECT
+        if self.direction == "backward":
+            more = len(constraints.droppable(fit.terms))
+            return "reached min_features" if more else "no term is left to drop"
+        more = len(constraints.addable(fit.terms))
+        return reached_max_features(constraints) if more else "no term is left to add"
 
 
-def _improves(values: Array, current: float, adding: Array, scale: float) -> Array:
+def _rate_by_scores(scores: Array, current: float, adding: Array, scale: float) -> _Ratings:
     """An addition must win by more than rounding; a drop need only tie."""
     if np.isnan(current):
-        return np.asarray(~np.isnan(values))
+        return _Ratings(scores, scores, ~np.isnan(scores), scale)
     slack = margin(current, scale)
-    return np.asarray(np.where(adding, values < current - slack, values <= current + slack))
+    improves = np.where(adding, scores < current - slack, scores <= current + slack)
+    return _Ratings(scores, scores, improves, scale)
 
 
-@np.errstate(all="ignore")
-def _partial_log_p(qr: UpdatableQR, moves: Moves, adding: Array, df: int) -> Array:
-    """The partial F test of each move's term."""
-    rss = qr.rss
-    larger_rss = np.where(adding, moves.rss, rss)
-    residual_df = df - np.maximum(moves.rank, qr.rank)
-    term_df, change = np.abs(moves.rank - qr.rank), np.abs(moves.rss - rss)
-    log_p = f_log_p((change / term_df) / (larger_rss / residual_df), term_df, residual_df)
-    return np.where((term_df == 0) | (change == 0), 0.0, log_p)
+def _possible_additions(fit: Fit, constraints: Constraints, moves: WeighedMoves) -> Array:
+    """An addition must bring something new, and leave a residual degree of freedom."""
+    rank = moves.outcomes.rank
+    return np.asarray(moves.adding & (rank > fit.rank) & (rank < constraints.rank_limit))
 
 
-def _choose(
-    choices: list[tuple[Array, Array]],
-    scale: float,
-    moves: Moves,
-    terms: Array,
-    model: list[int],
-    seen: set[frozenset[int]],
-) -> int | None:
-    """The best move of the first kind that has one to a model not yet seen."""
-    for allowed, keys in choices:
-        keys = np.where(allowed, keys, np.nan)
-        while (best := first_best(keys, scale)) is not None:
-            if np.isinf(keys[best]):  # Such moves tie; the fewest parameters settle it.
-                best = int(np.argmin(np.where(keys == keys[best], moves.rank, np.inf)))
-            if frozenset(model) ^ {int(terms[best])} not in seen:
-                return best
-            keys[best] = np.nan
-    return None
-
-
-def _dead_end(qr: UpdatableQR, constraints: Constraints, direction: str) -> str:
-    if qr.rss == 0:
-        return PERFECT
-    if direction == "backward":
-        more = len(constraints.droppable(qr.terms))
-        return "reached min_features" if more else "no term is left to drop"
-    return (
-        _size_limit(constraints) if len(constraints.addable(qr.terms)) else "no term is left to add"
-    )
-
-
-def _size_limit(constraints: Constraints) -> str:
-    return f"reached max_features ({constraints.most})"
-
-
-def _no_move(
-    qr: UpdatableQR,
-    constraints: Constraints,
-    judge: Judge | Thresholds,
-    possible: Array,
-    adding: Array,
+def _why_no_move_is_made(
+    fit: Fit, constraints: Constraints, moves: WeighedMoves, scorer: Scorer | None
 ) -> str:
-    if qr.rss == 0:
-        return PERFECT
-    if len(qr.terms) == constraints.most < len(constraints.parents) and not adding.any():
-        return _size_limit(constraints)
-    if adding.any() and not possible.any() and qr.rank + 1 >= constraints.df:
+    if fit.deviance == 0:
+        return _PERFECT
+    if not moves.adding.any():
+        if len(fit.terms) == constraints.max_terms < len(constraints.parents):
+            return reached_max_features(constraints)
+    elif fit.rank + 1 >= constraints.rank_limit:
         return OUT_OF_ROWS
-    if isinstance(judge, Thresholds):
+    if scorer is None:
         return "no term passes the p-value thresholds"
     return "no move improves the criterion"

@@ -62,6 +62,11 @@ class CrossProducts:
         return sum(fold.n for fold in self.folds.values())
 
     @property
+    def weight(self) -> float:
+        """The total weight of the rows used."""
+        return float(self.squares[self.index[ONE]])
+
+    @property
     def target(self) -> str | None:
         return self.spec.target
 

@@ -48,7 +48,7 @@ class Design:
         self.intercept, self.n = products.spec.intercept, products.n
         index, factor = products.index, products.factor
         self._one = index[ONE]
-        self.weight = float(products.squares[self._one])
+        self.weight = products.weight
         self._raw_means = (factor[:, self._one] @ factor / self.weight).tolist()
         self._expansion: dict[Atom, list[tuple[Atom | None, float]]] = {}
         self._rounding: dict[Atom, float] = {}

@@ -24,7 +24,7 @@ from polars_fsel.core.errors import DataError, listing
 from polars_fsel.core.numerics import Array
 from polars_fsel.scan.levels import factorize
 from polars_fsel.scan.source import Source, blas_blocks, check_square, infinite
-from polars_fsel.scan.splitters import ALL, Folding
+from polars_fsel.scan.splitters import ALL, Splitter
 from polars_fsel.stats.products.terms import ONE, VALUE, Atom, Key, ModelSpec, key_of
 
 
@@ -47,7 +47,7 @@ class Rows:
 
     source: Source
     spec: ModelSpec
-    folding: Folding = field(default_factory=Folding)
+    folding: Splitter = field(default_factory=Splitter)
     offset: int = 0
     """The position of the first row, where the source is one part of many."""
 

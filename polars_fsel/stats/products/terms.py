@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import combinations, product
+from itertools import product
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -12,7 +12,7 @@ import polars as pl
 from scipy import sparse
 
 from polars_fsel.core.columns import IntoColumn, col, unused_name
-from polars_fsel.core.errors import ArgumentError, DataError
+from polars_fsel.core.errors import DataError
 from polars_fsel.scan.source import Source
 
 MAX_LEVELS = 256
@@ -29,31 +29,6 @@ Key: TypeAlias = tuple[Atom, ...]
 """A raw column: the product of atoms, in order of their names. The empty product is 1."""
 
 ONE: Key = ()
-
-
-@dataclass(frozen=True, eq=False)
-class Interaction:
-    """The product of columns, as a term. `interaction` makes it."""
-
-    columns: tuple[IntoColumn, ...]
-
-
-IntoTerm: TypeAlias = IntoColumn | Interaction
-IntoTerms: TypeAlias = IntoTerm | Iterable[IntoTerm]
-
-
-def interaction(*columns: IntoColumn) -> Interaction:
-    """The interaction of two or more columns, as a term named `a:b`.
-
-    It brings its parents along as candidates, and is in a model only when they are.
-
-    >>> df = pl.DataFrame({"a": [1, 2, 3, 4, 5], "b": [1, 0, 2, 5, 3], "y": [1, 0, 7, 20, 14]})
-    >>> df.fsel.fit("y", [interaction("a", "b")]).features
-    ['a', 'b', 'a:b']
-    """
-    if len(columns) < 2:
-        raise ArgumentError(f"an interaction needs at least two columns; got {len(columns)}")
-    return Interaction(columns)
 
 
 @dataclass(frozen=True)
@@ -137,27 +112,11 @@ class ModelSpec:
         terms = [term for term in self.terms if reasons.keys().isdisjoint(term)]
         return replace(self, terms=terms, set_aside={**reasons, **self.set_aside})
 
-    def expressions(self) -> dict[str, pl.Expr]:
-        return {n: v.expression for n, v in self.variables.items() if v.expression is not None}
-
     def scanned_terms(self) -> list[Term]:
         return self.terms if self.target is None else [*self.terms, (self.target,)]
 
     def scanned(self) -> list[str]:
         return [term[0] for term in self.scanned_terms() if len(term) == 1]
-
-
-def with_parents(terms: Iterable[Term]) -> list[Term]:
-    """Each term once, after the terms that it needs."""
-    unique: dict[frozenset[str], Term] = {}
-    for term in terms:
-        for part in (*parents_of(term), term):
-            unique.setdefault(frozenset(part), part)
-    return list(unique.values())
-
-
-def parents_of(term: Term) -> list[Term]:
-    return [part for size in range(1, len(term)) for part in combinations(term, size)]
 
 
 def key_of(atoms: Sequence[Atom]) -> Key:

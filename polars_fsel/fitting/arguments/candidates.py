@@ -1,0 +1,58 @@
+"""The terms that a call's models are made from."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from polars_fsel.core.columns import roots_of
+from polars_fsel.fitting.arguments.terms import expressions_of, find_terms, parents_of, with_parents
+from polars_fsel.results.selection import no_features
+from polars_fsel.stats.products.terms import Term, Variable, term_names
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    """Fitters and searches know a term by its position in `terms`."""
+
+    target: str
+    offered: list[Term]
+    set_aside: dict[str, str]
+    """The features that cannot be used, each with the reason."""
+    variables: dict[str, Variable]
+    schema: dict[str, pl.DataType]
+    """What the names and expressions in arguments are looked up in."""
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        return [term for term in self.offered if self.set_aside.keys().isdisjoint(term)]
+
+    @cached_property
+    def names(self) -> list[str]:
+        return term_names(self.terms)
+
+    @cached_property
+    def _numbers(self) -> dict[frozenset[str], int]:
+        return {frozenset(term): number for number, term in enumerate(self.terms)}
+
+    @cached_property
+    def parents(self) -> list[tuple[int, ...]]:
+        return [
+            tuple(self._numbers[frozenset(p)] for p in parents_of(term)) if len(term) > 1 else ()
+            for term in self.terms
+        ]
+
+    def require_any(self) -> None:
+        if not self.terms:
+            raise no_features(self.set_aside)
+
+    def find(self, items: object) -> list[int]:
+        """The numbers of the terms that arguments name, each after its parents."""
+        found = find_terms(items, self.schema, expressions_of(self.variables))
+        keys = map(frozenset, with_parents(term for term, _ in found))
+        return [self._numbers[key] for key in keys if key in self._numbers]
+
+    def columns(self, names: Iterable[str]) -> list[str]:
+        """The columns of the user's frame that these variables are made from."""
+        return roots_of(column for name in names for column in self.variables[name].columns)

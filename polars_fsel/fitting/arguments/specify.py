@@ -1,0 +1,86 @@
+"""From a model call's arguments to the columns that it reads and the terms that it offers."""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import polars as pl
+
+from polars_fsel.core.arguments import schema_of
+from polars_fsel.core.columns import NUMERIC, Frame, IntoColumn, require_kind
+from polars_fsel.core.errors import ArgumentError, ColumnTypeError, LimitError
+from polars_fsel.fitting.arguments.options import Options
+from polars_fsel.fitting.arguments.terms import (
+    Interaction,
+    IntoTerms,
+    as_terms,
+    find_terms,
+    with_parents,
+)
+from polars_fsel.scan.resolve import MAX_COLUMNS, resolve
+from polars_fsel.scan.source import Source
+from polars_fsel.stats.products.terms import ModelSpec, Term, Variable
+
+
+def specify(
+    frame: Frame,
+    target: IntoColumn | None,
+    features: IntoTerms | None,
+    options: Options,
+    also: Sequence[object] = (),
+) -> tuple[Source, ModelSpec]:
+    """Resolve a model call. `also` has terms to add to the features."""
+    schema = schema_of(frame)
+    listed, also = as_terms(features, schema), as_terms(also, schema)
+    products = [item for item in listed + also if isinstance(item, Interaction)]
+
+    def flat(items: list[object]) -> list[IntoColumn]:
+        return [c for i in items for c in (i.columns if isinstance(i, Interaction) else [i])]  # type: ignore[misc]
+
+    # A name that only an expression among the features defines is found by `find_terms` later.
+    later = [c for c in flat(also) if not isinstance(c, str) or c in schema or features is None]
+    source = resolve(
+        frame,
+        target,
+        None if features is None else flat(listed),
+        also=later,
+        **options.columns,  # type: ignore[arg-type]
+    )
+    source.require_target_apart()
+    _check_roles(source)
+
+    terms: list[Term] = [(name,) for name in source.features]
+    terms += [term for term, _ in find_terms(products, schema, source.computed)]
+    if options.interactions:
+        if (count := len(source.features) * (len(source.features) + 1) // 2) > MAX_COLUMNS:
+            raise LimitError(
+                f"`interactions=True` would make {count:,} terms; the limit is {MAX_COLUMNS:,}. "
+                "Narrow the features first, or list the interactions"
+            )
+        terms += combinations(source.features, 2)
+    assert source.target is not None
+    spec = ModelSpec(
+        source.target,
+        {name: Variable.of(source, name) for name in (*source.features, source.target)},
+        with_parents(terms) if len(terms) > len(source.features) else terms,
+        next(iter(source.roles.get("weights", [])), None),
+        options.missing,
+        options.max_levels,
+        options.intercept,
+        source.unsuited_reasons(),
+    )
+    return source, spec
+
+
+def _check_roles(source: Source) -> None:
+    for role, names in source.roles.items():
+        if len(names) != 1:
+            raise ArgumentError(f"`{role}` must be one column; got {len(names)}")
+        dtype = source.dtypes[names[0]]
+        if role == "weights":
+            require_kind(names[0], dtype, NUMERIC, "the weights column")
+        if role == "folds" and dtype == pl.Duration:
+            raise ColumnTypeError(
+                f"the folds column {names[0]!r} is {dtype}; cast it to an integer"
+            )
+        if role == "validation" and dtype != pl.Boolean:
+            raise ColumnTypeError(f"the validation column {names[0]!r} is {dtype}, not Boolean")

@@ -1,0 +1,127 @@
+"""What searches and criteria ask of a kind of model. They see deviance and rank, and no more.
+
+A term is given by its number among the candidates. A rank leaves out the intercept.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+from polars_fsel.core.numerics import Array
+from polars_fsel.fitting.arguments.candidates import Candidates
+from polars_fsel.fitting.models.constraints import Constraints
+from polars_fsel.fitting.models.families import Family
+from polars_fsel.results.model import Estimates
+from polars_fsel.scan.splitters import Split
+
+
+class Moves(NamedTuple):
+    """What each of several moves would lead to."""
+
+    deviance: Array
+    rank: Array
+    held_out_loss: Array
+
+
+class Fit(Protocol):
+    """A fitted model."""
+
+    @property
+    def terms(self) -> list[int]: ...
+
+    @property
+    def rank(self) -> int: ...
+
+    @property
+    def deviance(self) -> float:
+        """Exactly 0 for a perfect fit."""
+
+    def deviance_floor(self) -> float:
+        """The deviance that rounding alone could leave."""
+
+    def held_out_loss(self) -> float:
+        """The deviance of the fitter's held-out rows."""
+
+    def has_idle_term(self, terms: Array) -> bool:
+        """Whether any of these terms adds nothing to the rank."""
+
+
+class SteppingFit(Fit, Protocol):
+    """A fitted model that terms enter and leave."""
+
+    def add(self, term: int) -> None: ...
+
+    def drop(self, term: int) -> None: ...
+
+    def become(self, terms: Sequence[int]) -> None: ...
+
+    def weigh(self, drops: Array, adds: Array) -> Moves:
+        """The outcome of each drop, and then of each addition, without making any."""
+
+    def contributions(self, terms: Array) -> Array:
+        """The spread of each term's part of the fit, as a share of the target's."""
+
+
+class Leaderboard(Protocol):
+    """Where an exact search sends its finds, and learns what is still worth finding."""
+
+    def limits(self, slack: float = ..., floor: float = ...) -> Array: ...
+
+    def offer(self, terms: Iterable[int], fit: Fit | None = None) -> None: ...
+
+
+class Branch(Protocol):
+    """A set of models that an exact search has yet to account for."""
+
+    def explore(self, best: Leaderboard, share: bool) -> Sequence["Branch"]:
+        """Work for a moment, and return what is left; if `share`, in pieces for idle threads."""
+
+
+class Fitter(Protocol):
+    """Fits sets of the candidate terms to one set of rows, and perhaps tests them on another."""
+
+    @property
+    def family(self) -> Family: ...
+
+    @property
+    def candidates(self) -> Candidates: ...
+
+    @property
+    def n(self) -> int: ...
+
+    @property
+    def intercept(self) -> int:
+        """How many parameters every model has beyond its rank."""
+
+    @property
+    def widths(self) -> Array:
+        """How many columns each term has."""
+
+    @property
+    def null_deviance(self) -> float: ...
+
+    @property
+    def blocks(self) -> list[str]:
+        """The labels of the blocks of rows, which a splitter makes into splits."""
+
+    @property
+    def held_out_size(self) -> tuple[int, float]:
+        """The number and the total weight of the held-out rows."""
+
+    def on_split(self, split: Split, *, screen_again: bool = False) -> "Fitter":
+        """A fitter of a split's training rows, which holds out its test rows.
+
+        With `screen_again`, the training rows alone decide which features are set aside.
+        """
+
+    def fit(self, terms: Sequence[int]) -> Fit: ...
+
+    def start(self, terms: Sequence[int]) -> SteppingFit: ...
+
+    def leave_one_out_loss(self, models: Sequence[Sequence[int]]) -> Array: ...
+
+    def lasso_path(self, include: Sequence[int]) -> Iterator[tuple[float, list[int]]]:
+        """As the penalty falls: each value at which the active terms may change, and those."""
+
+    def all_subsets(self, constraints: Constraints) -> Branch: ...
+
+    def estimate(self, terms: Sequence[int]) -> tuple[Fit, Estimates]: ...

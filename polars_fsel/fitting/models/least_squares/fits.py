@@ -1,0 +1,73 @@
+"""A QR decomposition, as the searches see a fit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from polars_fsel.core.numerics import Array
+from polars_fsel.fitting.models.fitter import Moves
+from polars_fsel.stats.qr import UpdatableQR
+
+
+@dataclass(frozen=True)
+class LeastSquaresFit:
+    """`qr` has only the columns of `terms`, which is far cheaper on a wide table."""
+
+    qr: UpdatableQR
+    terms: list[int]
+
+    @property
+    def rank(self) -> int:
+        return self.qr.rank
+
+    @property
+    def deviance(self) -> float:
+        return self.qr.rss
+
+    def deviance_floor(self) -> float:
+        return self.qr.floor()
+
+    def held_out_loss(self) -> float:
+        return self.qr.held_error()
+
+    def has_idle_term(self, terms: Array) -> bool:
+        if not self.qr.aliased:
+            return False
+        in_qr = dict(zip(self.terms, self.qr.terms, strict=True))
+        removals = self.qr.removals(np.array([in_qr[term] for term in terms], np.intp))
+        return bool((removals.rank == self.rank).any())
+
+
+class SteppingLeastSquaresFit(LeastSquaresFit):
+    """`qr` carries every candidate's columns along, so that any move is an update."""
+
+    def __init__(self, qr: UpdatableQR) -> None:
+        super().__init__(qr, qr.terms)  # The list is shared, so it follows the moves.
+
+    def add(self, term: int) -> None:
+        self.qr.add([term])
+
+    def drop(self, term: int) -> None:
+        self.qr.drop(term)
+
+    def become(self, terms: Sequence[int]) -> None:
+        self.qr.become(terms)
+
+    def weigh(self, drops: Array, adds: Array) -> Moves:
+        if not len(drops):
+            return Moves(*self.qr.additions(adds))
+        if not len(adds):
+            return Moves(*self.qr.removals(drops))
+        both = zip(self.qr.removals(drops), self.qr.additions(adds), strict=True)
+        return Moves(*map(np.concatenate, both))
+
+    def contributions(self, terms: Array) -> Array:
+        problem = self.qr.problem
+        slopes = np.zeros(len(problem.norms))
+        slopes[self.qr.basis] = self.qr.coefficients()
+        spreads = np.abs(slopes * problem.norms)[problem.firsts[terms]]
+        for index in np.flatnonzero(problem.widths[terms] > 1):
+            columns = problem.terms[terms[index]]
+            spreads[index] = np.linalg.norm(problem.matrix[:, columns] @ slopes[columns])
+        return np.asarray(spreads / problem.norms[-1])

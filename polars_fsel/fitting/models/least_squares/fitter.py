@@ -1,0 +1,101 @@
+"""Least squares behind the `Fitter` interface."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from polars_fsel.core.errors import ArgumentError
+from polars_fsel.core.numerics import Array
+from polars_fsel.fitting.arguments.candidates import Candidates
+from polars_fsel.fitting.models.constraints import Constraints
+from polars_fsel.fitting.models.families import Gaussian
+from polars_fsel.fitting.models.fitter import Branch
+from polars_fsel.fitting.models.least_squares.estimates import estimate
+from polars_fsel.fitting.models.least_squares.fits import LeastSquaresFit, SteppingLeastSquaresFit
+from polars_fsel.fitting.models.least_squares.lars import lars
+from polars_fsel.fitting.models.least_squares.press import press
+from polars_fsel.fitting.models.least_squares.subsets import Region
+from polars_fsel.results.model import Estimates
+from polars_fsel.scan.splitters import Split
+from polars_fsel.stats.products.cross_products import CrossProducts
+from polars_fsel.stats.products.design import Design, require_rows
+from polars_fsel.stats.products.encoder import Rows
+from polars_fsel.stats.qr import LeastSquaresProblem, UpdatableQR
+
+
+@dataclass(frozen=True, eq=False)
+class LeastSquares:
+    products: CrossProducts
+    candidates: Candidates
+    held_out: CrossProducts | None = None
+    """Of other rows, with the same raw columns."""
+    rows: Rows | None = None
+    """How to read the rows again, if the call was given any."""
+
+    family = Gaussian()
+
+    @cached_property
+    def design(self) -> Design:
+        return Design(self.products, self.candidates.terms)
+
+    @cached_property
+    def problem(self) -> LeastSquaresProblem:
+        if self.held_out is None:
+            return self.design.problem
+        return replace(self.design.problem, held=self.design.project(self.held_out.factor))
+
+    @property
+    def n(self) -> int:
+        return self.design.n
+
+    @property
+    def intercept(self) -> int:
+        return int(self.products.spec.intercept)
+
+    @property
+    def widths(self) -> Array:
+        return self.problem.widths
+
+    @property
+    def null_deviance(self) -> float:
+        return float(self.problem.norms[-1] ** 2)
+
+    @property
+    def blocks(self) -> list[str]:
+        return list(self.products.folds)
+
+    @property
+    def held_out_size(self) -> tuple[int, float]:
+        return (0, 0.0) if self.held_out is None else (self.held_out.n, self.held_out.weight)
+
+    def on_split(self, split: Split, *, screen_again: bool = False) -> "LeastSquares":
+        training, candidates = self.products.only(split.training), self.candidates
+        if screen_again:
+            require_rows(training)
+            candidates = replace(candidates, set_aside=training.set_aside())
+        return LeastSquares(training, candidates, self.products.only(split.test))
+
+    def fit(self, terms: Sequence[int]) -> LeastSquaresFit:
+        return LeastSquaresFit(self.problem.fit(terms), list(terms))
+
+    def start(self, terms: Sequence[int]) -> SteppingLeastSquaresFit:
+        return SteppingLeastSquaresFit(UpdatableQR(self.problem, terms))
+
+    def leave_one_out_loss(self, models: Sequence[Sequence[int]]) -> Array:
+        if self.rows is None:
+            raise ArgumentError("`press` reads the rows, so it needs a frame; use `cv`")
+        return press(self.rows, self.design, models)
+
+    def lasso_path(self, include: Sequence[int]) -> Iterator[tuple[float, list[int]]]:
+        for penalty, terms in lars(self.problem, include, self.design.categoricals):
+            # For columns of variance 1, as scikit-learn scales it.
+            yield penalty / math.sqrt(self.design.weight), terms
+
+    def all_subsets(self, constraints: Constraints) -> Branch:
+        free = [term for term in range(len(self.widths)) if term not in constraints.include]
+        return Region(self.problem, constraints, constraints.include, free)
+
+    def estimate(self, terms: Sequence[int]) -> tuple[LeastSquaresFit, Estimates]:
+        fit = self.fit(terms)
+        return fit, estimate(self.design, terms, fit.qr)
