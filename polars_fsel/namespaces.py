@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from polars_fsel import fitting
+import polars_fsel.fitting as fitting
 from polars_fsel.filters import cfs, mrmr, prune, screen, verbs
 from polars_fsel.scores import (
     anova,

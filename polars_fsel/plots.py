@@ -1,14 +1,7 @@
-"""Altair charts of scores and selections. Needs the `plot` extra.
-
-Users' names and values appear only as data and titles, never as field names or expressions.
-"""
-
-import math
-from typing import Any
+"""Altair charts of scores and of data. Needs the `plot` extra."""
 
 import polars as pl
 
-from polars_fsel.core.arguments import not_found
 from polars_fsel.core.columns import (
     NUMERIC,
     Frame,
@@ -19,111 +12,41 @@ from polars_fsel.core.columns import (
     require_kind,
     values_of,
 )
-from polars_fsel.core.errors import (
-    ArgumentError,
-    DataError,
-    LimitError,
-    check_choice,
-    missing_extra,
-)
-from polars_fsel.fitting.search.result import SearchResult
-from polars_fsel.results.selection import Selection
+from polars_fsel.core.errors import ArgumentError, DataError, missing_extra
+from polars_fsel.results.charts import BLUE, chart_of, check_chart_size, name_axis, scores, step_for
+from polars_fsel.scan.collect import Collect
+from polars_fsel.scan.driver import scan, scan_with_census
 from polars_fsel.scan.resolve import resolve
-from polars_fsel.stats.pairs import correlate
-from polars_fsel.stats.sample import target_is_classes
+from polars_fsel.stats.pairs import PairReducer
+from polars_fsel.stats.task import target_is_classes
 
 try:
     import altair as alt
 except ImportError as error:
     raise missing_extra("plots", "altair", "plot") from error
 
-_BLUE, _RED, _GREY = "#4c78a8", "#d6402b", "#a0a0a0"
-_MOST = 200  # Rows or columns in a chart.
-_SCORES = ("variance", "r2", "f", "cramers_v", "entropy", "adjusted", "effect", "vif", "relevance")
-
-
-def _chart(table: pl.DataFrame, title: str = "") -> Any:
-    # Inline values are not subject to Altair's cap on the rows of a frame.
-    numbers = pl.selectors.float().as_expr()
-    rows = table.with_columns(pl.when(numbers.is_finite()).then(numbers)).to_dicts()
-    return alt.Chart({"values": rows}, title=title)
-
-
-def _step(count: int) -> alt.Step:
-    return alt.Step(max(7, min(24, 800 // max(count, 1))))
-
-
-def _names(
-    channel: Any, field: str, order: list[str], title: str | None = None, **axis: Any
-) -> Any:
-    labels = alt.Axis(labelFontSize=min(11, _step(len(order))["step"]), labelOverlap=False, **axis)
-    return channel(f"{field}:N", scale=alt.Scale(domain=order), title=title, axis=labels)
-
-
-def _highlight(other: str = _BLUE) -> alt.Color:
-    return alt.Color(
-        "chosen:N", scale=alt.Scale(domain=[False, True], range=[other, _RED]), legend=None
-    )
-
-
-def _check_size(count: int, what: str) -> None:
-    if count > _MOST:
-        raise LimitError(f"a chart of {count:,} {what} could not be read; the limit is {_MOST}")
-
-
-def scores(table: Frame, column: str | None = None, *, top: int = 100) -> alt.TopLevelMixin:
-    """A bar for each of the first `top` features of a score table; `column` is its main score."""
-    rows = table.lazy().collect()
-    column = column or next((name for name in _SCORES if name in rows.columns), None)
-    if column is None or "feature" not in rows.columns:
-        raise ArgumentError("expected a score table, with a `feature` column and a score")
-    if column not in rows.columns:
-        raise not_found(column, rows.columns)
-    if rows["feature"].is_duplicated().any():
-        raise ArgumentError("the table has several rows for a feature; filter it to one group")
-    shown = rows.head(top)
-    values = shown[column].cast(pl.Float64)
-    ceiling = 1.1 * float(values.filter(values.is_finite()).abs().max() or 1)  # type: ignore[arg-type]
-    data = pl.DataFrame(
-        {
-            "feature": shown["feature"],
-            "score": values.clip(upper_bound=ceiling),
-            "label": [
-                "∞" if value == math.inf else "no score" if value is None else ""
-                for value in values
-            ],
-            "chosen": shown.get_column("chosen", default=pl.Series([False] * shown.height)),
-        }
-    ).with_columns(pl.col("score").fill_null(0))
-    title = f"The first {top} of {rows.height:,} features" if rows.height > top else ""
-    base = _chart(data, title).encode(
-        _names(alt.Y, "feature", data["feature"].to_list()), alt.X("score:Q", title=column)
-    )
-    bars = base.mark_bar().encode(_highlight(), tooltip=["feature:N", "score:Q"])
-    labels = base.mark_text(align="left", dx=3, fontSize=9).encode(text="label:N")
-    chart: alt.LayerChart = (bars + labels).properties(width=400, height=_step(data.height))
-    return chart
+__all__ = ["correlations", "groups", "scores"]
 
 
 def correlations(frame: Frame, features: IntoColumns | None = None) -> alt.TopLevelMixin:
     """A map of the correlations between numeric features. One scan."""
     source = resolve(frame, None, features, kinds=NUMERIC, target_kinds=None)
     names = source.features
-    _check_size(len(names), "features")
-    r = correlate(source, names)[0].round(3)
+    check_chart_size(len(names), "features")
+    r = scan_with_census(source, PairReducer(source, names))[1].r.round(3)
     data = pl.DataFrame(
         {"feature": [a for a in names for _ in names], "other": names * len(names), "r": r.ravel()}
     )
     chart: alt.Chart = (
-        _chart(data)
+        chart_of(data)
         .mark_rect()
         .encode(
-            _names(alt.X, "other", names),
-            _names(alt.Y, "feature", names),
+            name_axis(alt.X, "other", names),
+            name_axis(alt.Y, "feature", names),
             alt.Color("r:Q", scale=alt.Scale(domain=[-1, 1], scheme="blueorange")),
             tooltip=["feature:N", "other:N", "r:Q"],
         )
-        .properties(width=_step(len(names)), height=_step(len(names)))
+        .properties(width=step_for(len(names)), height=step_for(len(names)))
     )
     return chart
 
@@ -142,8 +65,8 @@ def groups(frame: Frame, target: IntoColumn, feature: IntoColumn) -> alt.TopLeve
     require_kind(of, source.dtypes[of], NUMERIC, "column")
     levels = {"low": 0, "q1": 0.25, "median": 0.5, "q3": 0.75, "high": 1}
     data = (
-        source.frame.lazy()
-        .filter(is_present(source.typed(by)), is_present(source.typed(of)))
+        scan(source, Collect(source, source.features))
+        .rows.filter(is_present(source.typed(by)), is_present(source.typed(of)))
         .group_by(group=source.typed(by)[0])
         .agg(
             n=pl.len(),
@@ -151,116 +74,21 @@ def groups(frame: Frame, target: IntoColumn, feature: IntoColumn) -> alt.TopLeve
         )
         .sort("median" if source.is_text(by) else "group", "group")
         .with_columns(pl.col("group").cast(pl.String))
-        .collect()
     )
-    _check_size(data.height, f"groups of {by!r}")
+    check_chart_size(data.height, f"groups of {by!r}")
     if not data.height:
         raise DataError(f"no row has both {by!r} and {of!r}")
     tips = ["group:N", "n:Q", *(f"{name}:Q" for name in levels)]
-    base = _chart(data).encode(_names(alt.Y, "group", data["group"].to_list(), by), tooltip=tips)
+    base = chart_of(data).encode(
+        name_axis(alt.Y, "group", data["group"].to_list(), by), tooltip=tips
+    )
     whiskers = base.mark_rule().encode(
         alt.X("low:Q", title=of, scale=alt.Scale(zero=False)), x2="high:Q"
     )
-    thick = 0.7 * _step(data.height)["step"]
-    boxes = base.mark_bar(color=_BLUE, size=thick).encode(x="q1:Q", x2="q3:Q")
+    thick = 0.7 * step_for(data.height)["step"]
+    boxes = base.mark_bar(color=BLUE, size=thick).encode(x="q1:Q", x2="q3:Q")
     medians = base.mark_tick(color="black", thickness=2, opacity=1, size=thick).encode(x="median:Q")
     chart: alt.LayerChart = (whiskers + boxes + medians).properties(
-        width=400, height=_step(data.height)
+        width=400, height=step_for(data.height)
     )
-    return chart
-
-
-def selection(result: Selection, kind: str = "path") -> alt.TopLevelMixin:
-    """What `Selection.plot` draws."""
-    check_choice("kind", kind, ("path", "inclusion", "cp"))
-    if kind == "path" and "features" not in result.path.columns:
-        return scores(result.path)
-    if not isinstance(result, SearchResult) and kind != "path":
-        raise ArgumentError(f"a {kind!r} plot is for searches; a filter has only the 'path' plot")
-    path = result.path.with_row_index("model").with_columns(
-        terms=pl.col("features").list.join(", ")
-    )
-    criterion = result.criterion if isinstance(result, SearchResult) else "merit"
-    value = pl.nth(path.columns.index(criterion)).alias("value")
-    if kind == "inclusion":
-        return _inclusion(path.with_columns(value), criterion)
-    return _cp(path) if kind == "cp" else _path(path.with_columns(value), criterion)
-
-
-def _points(base: Any, *tips: str) -> Any:
-    size = alt.Size("chosen:N", scale=alt.Scale(domain=[False, True], range=[30, 150]), legend=None)
-    return base.mark_circle(opacity=1).encode(_highlight(), size, tooltip=["terms:N", *tips])
-
-
-def _path(path: pl.DataFrame, criterion: str) -> alt.LayerChart:
-    by_size = "n_params" in path.columns and not {"step", "alpha"} & set(path.columns)
-    data = path.select("value", "chosen", "terms", x="n_params" if by_size else "model")
-    x = alt.X(
-        "x:Q", title="parameters" if by_size else "step", axis=alt.Axis(tickMinStep=1, format="d")
-    )
-    if "action" in path.columns and path.height <= 60:
-        signs = {"start": "start", "add": "+ ", "drop": "− "}
-        moves = path.select(pl.col("action").replace(signs) + pl.col("feature").fill_null(""))
-        labels = [f"{move}  ({step})" for step, move in enumerate(moves.to_series())]
-        data = data.with_columns(move=pl.Series(labels))
-        x = _names(alt.X, "move", labels, labelAngle=-60)
-    y = alt.Y("value:Q", title=criterion, scale=alt.Scale(zero=False))
-    chosen = path.filter("chosen")["features"].list.len().item()
-    title = f"Chosen: {chosen} feature{'s' * (chosen != 1)}"
-    line = _chart(data.unique("x", keep="first", maintain_order=True)).mark_line(color=_GREY)
-    chart: alt.LayerChart = line.encode(x, y) + _points(_chart(data, title).encode(x, y), "value:Q")
-    return chart.properties(width=max(400, min(14 * path.height, 720)), height=260)
-
-
-def _inclusion(path: pl.DataFrame, criterion: str) -> alt.Chart:
-    _check_size(path.height, "models")
-    labels = [
-        f"{row['model']}:  p = {row['n_params']},  "
-        + ("null" if row["value"] is None else f"{row['value']:.6g}")
-        for row in path.iter_rows(named=True)
-    ]
-    data = (
-        path.select("chosen", feature="features", label=pl.Series(labels))
-        .explode("feature")
-        .drop_nulls()
-    )
-    order = (
-        data.group_by("feature", maintain_order=True)
-        .len()
-        .sort("len", descending=True, maintain_order=True)
-    )
-    _check_size(order.height, "features")
-    chart: alt.Chart = (
-        _chart(data)
-        .mark_rect(stroke="white", strokeWidth=0.5)
-        .encode(
-            _names(alt.X, "feature", order["feature"].to_list()),
-            _names(alt.Y, "label", labels, f"model: parameters, {criterion}"),
-            _highlight(),
-            tooltip=["feature:N", "label:N"],
-        )
-        .properties(width=_step(order.height), height=_step(path.height))
-    )
-    return chart
-
-
-def _cp(path: pl.DataFrame) -> alt.LayerChart:
-    data = path.select("n_params", "cp", "chosen", "terms").drop_nulls("cp")
-    if not data.height:
-        raise DataError("Cp is undefined here: the full model has no residual degrees of freedom")
-    # Poor models have a huge Cp, which would flatten the part that is read: near the line.
-    ceiling = data.select(
-        pl.max_horizontal(3 * pl.col("n_params").max(), 1.2 * pl.col("cp").filter("chosen").max())
-    ).item()
-    shown = data.filter(pl.col("cp") <= ceiling)
-    hidden = data.height - shown.height
-    title = "The line is Cp = p" + f"; {hidden} above {ceiling:.0f} not shown" * (hidden > 0)
-    x = alt.X("n_params:Q", title="parameters, p", axis=alt.Axis(tickMinStep=1, format="d"))
-    line = (
-        _chart(data)
-        .mark_line(color=_GREY, strokeDash=[4, 4])
-        .encode(x, alt.Y("n_params:Q", title="Cp"))
-    )
-    points = _points(_chart(shown, title).encode(x, alt.Y("cp:Q", title="Cp")), "cp:Q")
-    chart: alt.LayerChart = (line + points).properties(width=400, height=260)
     return chart

@@ -98,7 +98,7 @@ class Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
 
     def _frame(self, X: Any) -> pl.DataFrame:
         if isinstance(X, pl.LazyFrame):
-            raise ArgumentError("scikit-learn needs its rows in memory: `collect()` X first")
+            raise ArgumentError("scikit-learn needs its rows in memory: collect X first")
         if not _is_frame(X):
             X = check_array(X, ensure_all_finite=False, ensure_min_samples=2)
         validate_data(self, X, skip_check_array=True)

@@ -11,4 +11,4 @@ def form(request):
 @pytest.fixture
 def small_batches(monkeypatch):
     """Makes small frames take the paths of large ones."""
-    monkeypatch.setattr("polars_fsel.scan.source.BATCH_ROWS", 7)
+    monkeypatch.setattr("polars_fsel.scan.driver.BATCH_ROWS", 7)

@@ -1,7 +1,9 @@
 """Imports point one way, and heavy ones wait until they are needed."""
 
 import ast
+import graphlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -40,7 +42,6 @@ def imports(path):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-@pytest.mark.xfail(reason="the counts still fill tables, and results still chart themselves")
 def test_imports_point_one_way():
     upward = set()
     for path in set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"}:
@@ -49,8 +50,7 @@ def test_imports_point_one_way():
             package, _, rest = name.partition(".")
             if package == "polars_fsel" and layer(rest) > layer(module):
                 upward.add((module, rest))
-            assert not (package == "polars" and module.startswith("fitting.search."))
-    assert upward == {("selection", "plots.selection")}  # Made only when `.plot()` is called.
+    assert not upward
 
 
 @pytest.mark.parametrize("call", ["pipe_with_dtype(", "defer(", "collect_batches("])
@@ -109,3 +109,38 @@ print(polars_fsel.__file__, result.exact, "numba" in sys.modules)
     assert (
         run(program, cwd=tmp_path, env=os.environ | homes) == f"{copy / '__init__.py'} True True\n"
     )
+
+
+def test_no_file_imports_itself_by_way_of_others():
+    files = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in PACKAGE.rglob("*.py")
+    }
+    graph = {
+        module: {
+            name if name in files else name.rpartition(".")[0]
+            for name in imports(path)
+            if name.startswith("polars_fsel")
+        }
+        for module, path in files.items()
+    }
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(files)
+
+
+def test_searches_know_no_kind_of_model():
+    for path in (PACKAGE / "fitting" / "search").glob("*.py"):
+        assert not [name for name in imports(path) if re.search(r"least_squares|\.qr\.", name)]
+
+
+def test_only_the_driver_reads_frames():
+    readers = {
+        path.relative_to(PACKAGE).as_posix()
+        for path in PACKAGE.rglob("*.py")
+        if re.search(r"\.collect(_batches)?\(", path.read_text(encoding="utf-8"))
+    }
+    assert readers == {
+        "scan/driver.py",
+        "scan/streaming.py",
+        "stats/products/polars_engine.py",
+        "results/charts.py",  # A lazy table of scores.
+    }

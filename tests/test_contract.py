@@ -184,7 +184,7 @@ def test_table_by_group_equals_each_group_alone(table, form, held, monkeypatch, 
     expected = [
         table(g.drop("h", "k")).select(pl.lit(g["h"][0], str).alias("h"), pl.all()) for g in groups
     ]
-    monkeypatch.setattr("polars_fsel.tables.run.HELD_CELLS", held)
+    monkeypatch.setattr("polars_fsel.scan.groups.HELD_CELLS", held)
     request.getfixturevalue("small_batches")
     actual = table(form(df), group_by=["h", "k"]).drop("k")
     same(actual, pl.concat(expected))

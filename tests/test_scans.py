@@ -15,6 +15,7 @@ from polars.testing import assert_frame_equal, assert_series_equal
 from threadpoolctl import threadpool_info
 
 import polars_fsel as fsel
+from polars_fsel.scan.driver import count_rows
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.streaming import stream
 from polars_fsel.scan.threads import one_blas_thread
@@ -46,7 +47,7 @@ COUNT = LOOK = 1  # A count of the rows, or a look at the target, is a scan of a
         (call("vif"), 2),
         (call("profile"), 1),
         (call("prune", NUMBERS, max_mode_share=0.001), 3),
-        (call("drop_low_variance"), 2),
+        (call("drop_low_variance"), 1),
         (call("drop_correlated", NUMBERS), 2),
         (call("drop_collinear", NUMBERS, target="y"), 3),
         (call("screen", "y", k=2), 2 * LOOK + 1),
@@ -68,8 +69,8 @@ COUNT = LOOK = 1  # A count of the rows, or a look at the target, is a scan of a
         (call("best_subset", "y", criterion="press"), 2),
         (call("lasso", "y", criterion="cv"), 1),
         (call("rfe", "y"), 1),
-        (call("validate", lambda rows: rows.fsel.stepwise("y"), folds=3), 2 + 3 * (1 + 2)),
-        (call("validate", lambda rows: rows.head(99).fsel.stepwise("y"), folds=3), 2 + 3 * (1 + 3)),
+        (call("validate", lambda rows: rows.fsel.stepwise("y"), folds=3), 2 + 3 * (1 + 1)),
+        (call("validate", lambda rows: rows.head(99).fsel.stepwise("y"), folds=3), 2 + 3 * (1 + 1)),
     ],
 )
 def test_scans(method, scans):
@@ -255,7 +256,7 @@ def test_too_many_levels_or_groups(form):
 def test_rows_are_counted_in_64_bits(tmp_path):
     pl.select(x=pl.repeat(True, 50_000_000)).write_parquet(tmp_path / "part", row_group_size=10**6)
     frame = pl.scan_parquet([tmp_path / "part"] * 87)
-    assert resolve(frame, None, None, target_kinds=None).height() == 4_350_000_000
+    assert count_rows(resolve(frame, None, None, target_kinds=None)) == 4_350_000_000
 
 
 @pytest.mark.parametrize("target", ["y", "g"])
@@ -266,7 +267,7 @@ def test_long_columns_are_ranked_without_being_held(monkeypatch, form, target):
     df = df.with_columns(pl.col("y").exp(), g=df["g"].scatter(3, "once"))
     exact = df.fsel.rank(target).sort("feature")
     monkeypatch.setattr("polars_fsel.scores.rank.EXACT_ROWS", 100)
-    monkeypatch.delattr("polars_fsel.scan.source.Source.whole")
+    monkeypatch.delattr("polars_fsel.stats.ranks.whole_columns")
     rough = collected(form(df).fsel.rank(target)).sort("feature")
     assert "anova_ranks" in rough["test"]
     assert_frame_equal(rough.drop("^._value$"), exact.drop("^._value$"))

@@ -13,6 +13,9 @@ from polars_fsel.core.numerics import Array
 
 Frame: TypeAlias = pl.DataFrame | pl.LazyFrame
 FrameT = TypeVar("FrameT", pl.DataFrame, pl.LazyFrame)
+Data: TypeAlias = Frame | Sequence[Frame]
+"""A frame, or the parts of one."""
+DataT = TypeVar("DataT", pl.DataFrame, pl.LazyFrame, list[pl.DataFrame], list[pl.LazyFrame])
 IntoColumn: TypeAlias = str | pl.Expr
 IntoColumns: TypeAlias = IntoColumn | Iterable[IntoColumn]
 Kind: TypeAlias = Literal["numeric", "categorical"]
@@ -134,6 +137,11 @@ def present(column: pl.Series) -> Array | None:
     return column.is_not_null().to_numpy() if column.has_nulls() else None
 
 
+def without_gaps(column: pl.Series) -> pl.Series:
+    kept = present(column)
+    return column if kept is None else column.filter(kept)
+
+
 def floats(column: pl.Series) -> Array:
     """A numeric column as Float64, NaN where missing. It may be a read-only view."""
     if type(column.dtype) not in _IN_NUMPY:
@@ -154,33 +162,3 @@ def float_rows(batch: pl.DataFrame, plain: bool) -> Array:
         columns = enumerate(batch.get_columns())
         batch = pl.DataFrame([column.alias(str(i)).cast(pl.Float64) for i, column in columns])
     return batch.to_numpy().T
-
-
-def ones_and_deviations(batch: pl.DataFrame, origins: Array, plain: bool) -> Array:
-    """A row of ones, and then each column less its origin, in a new array."""
-    # With the ones beside them, Polars makes the one copy that is needed, already as Float64.
-    both = batch.clone()
-    both.insert_column(0, pl.Series(unused_name("one", batch.columns), np.ones(batch.height)))
-    rows = float_rows(both, plain)
-    rows[1:] -= origins[:, None]
-    return rows
-
-
-def set_origins(origins: Array, batch: pl.DataFrame, plain: bool) -> None:
-    """Give each column whose origin is still NaN a middling value of its own, if it has one.
-
-    Values are taken from their origin before they are multiplied. That keeps the digits of a
-    shifted column, and makes a constant exactly 0.
-    """
-    unset = np.flatnonzero(np.isnan(origins))
-    if not len(unset):
-        return
-    sample = np.sort(
-        float_rows(batch[np.arange(0, batch.height, batch.height // 32 + 1)], plain)[unset], axis=1
-    )
-    counts = np.count_nonzero(~np.isnan(sample), axis=1)
-    origins[unset] = sample[np.arange(len(unset)), counts // 2]
-    for index in unset[counts == 0]:
-        values = floats(series(batch, batch.columns[index]))
-        origins[index] = values[np.argmin(np.isnan(values))]
-    origins[np.isinf(origins)] = 0

@@ -97,3 +97,18 @@ def missing_extra(module: str, package: str, extra: str) -> ImportError:
         f"polars_fsel.{module} needs {package}: run `pip install {package}`, "
         f"or install polars_fsel with its [{extra}] extra"
     )
+
+
+def infinite(name: str) -> DataError:
+    return DataError(
+        f"column {name!r} holds infinite values, or values too large to square. Filter those rows "
+        "out, or make them missing with `replace([float('inf'), float('-inf')], None)`"
+    )
+
+
+def reordered() -> DataError:
+    return DataError(
+        "the lazy frame gives its rows in another order each time, so numbered folds or a held-out "
+        "share would overlap. Give its `join`, `unique` or `group_by` a `maintain_order=`, or give "
+        "a column as `folds`, `groups` or `validation`"
+    )

@@ -1,22 +1,23 @@
 """How features relate to the target and to each other, worked out only as a search asks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
-from polars_fsel.core.errors import DataError
+from polars_fsel.core.errors import DataError, infinite
 from polars_fsel.core.numerics import Array
 from polars_fsel.core.pvalues import q_values
 from polars_fsel.filters.report import refuse_bad_data, require_two_rows, unscored
 from polars_fsel.results.selection import no_features
-from polars_fsel.scan.source import Source, infinite
+from polars_fsel.scan.driver import count_rows, scan
+from polars_fsel.scan.source import Source
 from polars_fsel.scores.anova import anova_score
-from polars_fsel.scores.chi2 import chi2_test
 from polars_fsel.scores.r2 import r2_score
-from polars_fsel.stats.binning import ByValue, Uncountable
+from polars_fsel.stats.chi_square import chi2_test
 from polars_fsel.stats.contingency import Contingency
-from polars_fsel.stats.counts import Batch, Coded
+from polars_fsel.stats.counts import BinnedColumns
 from polars_fsel.stats.pairs import correlate
 from polars_fsel.tables.builder import CONSTANT, CONSTANT_TARGET
 
@@ -32,15 +33,13 @@ def measures(
     set_aside: dict[str, str] = {}
     if counts is None and texts:
         # Text that is set aside, such as an ID, must not change the method.
-        set_aside = Information(replace(source, features=texts), classes, bins).set_aside
+        of_text = replace(source, features=texts)
+        census = scan(of_text, of_text.census_reducer())
+        census.refuse_misread()
+        set_aside = {name: CONSTANT for name in texts if len(census.levels[name]) < 2}
+        set_aside |= of_text.too_many_levels(census)
         counts = len(set_aside) < len(texts)
-    if counts:
-        information = Information(source, classes, bins)
-        _usable(source, information.set_aside)
-        return information
-    linear = Linear(source, classes, set_aside)
-    source.rows = linear.source.rows
-    return linear
+    return Information(source, classes, bins) if counts else Linear(source, classes, set_aside)
 
 
 def evident(measure: "Linear | Information") -> Array:
@@ -61,15 +60,16 @@ class Linear:
 
     def __init__(self, source: Source, classes: bool, set_aside: dict[str, str]) -> None:
         source = replace(source, features=_usable(source, set_aside))
-        scores = (anova_score("target") if classes else r2_score()).fill(source)
+        scores = (anova_score("target") if classes else r2_score()).compute(source)
         refuse_bad_data(scores)
         scores["key"][np.isnan(scores["f"])] = np.nan
-        self.source, self.set_aside = source, set_aside | unscored(scores)
+        self.source, self.census = scores.source, scores.census
+        self.set_aside = set_aside | unscored(scores)
         self.names = _usable(source, self.set_aside)
         rows = scores.rows(self.names)
         self.f, self.p = scores["f"][rows, 0], scores["p_value"][rows, 0]
         # As if gaps held the mean: a chance fit on a few rows is no strong correlation.
-        self.r = (np.abs(scores["r"]) * np.sqrt(scores["n"] / source.rows))[rows, 0]
+        self.r = (np.abs(scores["r"]) * np.sqrt(scores["n"] / self.census.rows))[rows, 0]
         self._known: dict[int, Array] = {}
 
     def between(self, feature: int, likely: Sequence[int] | Array) -> Array:
@@ -87,48 +87,35 @@ class Information:
 
     def __init__(self, source: Source, classes: bool, bins: int | None) -> None:
         assert source.target is not None
-        self.source, self.target = source, source.target
-        self._coded = coded = Coded(
-            source, source.features, source.height(), bins, classes, pairwise=False
+        names, self.target = source.features, source.target
+        self._binned = BinnedColumns.of(
+            source, names, count_rows(source), bins, target_is_classes=classes, own_rows=False
         )
-        counts = coded.tables(source.features, coded.against_target)
-        source.refuse_misread()
-        require_two_rows(source)
-        for name, coder in coded.coders.items():
-            if not coder.finite:
-                raise infinite(name)
-        tables = Contingency.of(counts, skip_missing=False)
-        if len(counts) and tables.y.levels[0] < 2:
+        self.census = self._binned.census
+        self.source = source.given(self.census)
+        self.census.refuse_misread()
+        require_two_rows(source, self.census)
+        counts = dict(zip(names, self._binned.count(names, [self.target]), strict=True))
+        for name, table in counts.items():
+            if not (table.feature_is_finite and table.other_is_finite):
+                raise infinite(name if table.other_is_finite else self.target)
+        tables = Contingency.of([*counts.values()], skip_missing=False)
+        if names and tables.y.levels[0] < 2:
             raise DataError(f"{CONSTANT_TARGET}: {self.target!r}")
-        self.set_aside: dict[str, str] = {}
-        for name, levels in zip(source.features, tables.x.levels, strict=True):
-            coder = coded.coders[name]
-            many = isinstance(coder, ByValue | Uncountable) and source.too_many_levels(
-                name, coder.size - 1
-            )
-            if many or levels < 2:
-                self.set_aside[name] = many or CONSTANT
-        self.names = [name for name in source.features if name not in self.set_aside]
-        kept = [
-            c for name, c in zip(source.features, counts, strict=True) if name not in self.set_aside
-        ]
-        self.with_target = Contingency.of(kept, skip_missing=False)
+
+        reasons = dict.fromkeys(compress(names, tables.x.levels < 2), CONSTANT)
+        reasons |= {name: source.past_level_limit(name) for name in self._binned.uncountable}
+        reasons |= source.too_many_levels(self.census)
+        self.set_aside = {name: reasons[name] for name in names if name in reasons}
+        self.names = _usable(source, self.set_aside)
+        self.with_target = Contingency.of([counts[name] for name in self.names], skip_missing=False)
         self.p = np.exp(chi2_test(self.with_target).log_p)
-        self.target_size = coded.size(self.target)
+        self.target_size = counts[names[0]].width
 
     def between(
         self, feature: int, others: Sequence[int] | Array, *, jointly: bool = False
     ) -> Contingency:
         """The tables of `others` against a feature, or `jointly` against it and the target."""
-        name, width = self.names[feature], self.target_size if jointly else 1
-        size = self._coded.size(name) * width
-
-        def against(batch: Batch) -> Callable[[str], tuple[Array, int]]:
-            codes = batch.codes(name)
-            if jointly:
-                kind = "uint8" if size < 256 else "uint32" if size < 2**32 else "int64"
-                codes = codes.astype(kind) * width + batch.codes(self.target)
-            return lambda _: (codes, size)
-
-        counts = self._coded.tables([self.names[i] for i in others], against, [name])
+        against = [self.names[feature]] + [self.target] * jointly
+        counts = self._binned.count([self.names[i] for i in others], against)
         return Contingency.of(counts, skip_missing=False)

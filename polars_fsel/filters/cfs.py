@@ -2,32 +2,33 @@
 
 import heapq
 from collections.abc import Callable
+from concurrent.futures import Executor
 from functools import cache
 
 import numpy as np
 import polars as pl
 
-from polars_fsel.core.columns import Frame, IntoColumn, IntoColumns
+from polars_fsel.core.columns import Data, IntoColumn, IntoColumns
 from polars_fsel.core.errors import check_count
 from polars_fsel.core.numerics import Array
 from polars_fsel.filters.association import Linear, evident, measures
 from polars_fsel.filters.report import selection
 from polars_fsel.results.selection import Selection
 from polars_fsel.scan.resolve import resolve
-from polars_fsel.scores.rank import Task
-from polars_fsel.stats.sample import check_task, target_is_classes
+from polars_fsel.stats.task import Task, check_task, target_is_classes
 
 _PATIENCE = 5  # Hall's: how many expansions in a row may fail to improve.
 _EXHAUSTIVE = 12  # With so few features, patience without end is cheap.
 
 
 def cfs(
-    frame: Frame,
+    frame: Data,
     target: IntoColumn,
     features: IntoColumns | None = None,
     *,
     bins: int | None = 10,
     task: Task = "auto",
+    executor: Executor | None = None,
 ) -> Selection:
     """The set of k features with the best merit, k·r̄cf / √(k + k(k − 1)·r̄ff).
 
@@ -42,7 +43,7 @@ def cfs(
     ['a']
     """
     check_count("bins", bins, 2, optional=True)
-    source = resolve(frame, target, features)
+    source = resolve(frame, target, features, executor=executor)
     source.require_target_apart()
     check_task(source, task)
     classes = target_is_classes(source, task)
@@ -71,7 +72,7 @@ def cfs(
             "chosen": np.arange(len(sets)) == len(sets) - 1,
         }
     )
-    return selection("cfs", source, sets[-1], path, excluded)
+    return selection("cfs", source, measure.census, sets[-1], path, excluded)
 
 
 def _best_first(

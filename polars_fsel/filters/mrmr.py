@@ -1,11 +1,12 @@
 """Greedy selection for relevance without redundancy."""
 
+from concurrent.futures import Executor
 from typing import Literal
 
 import numpy as np
 import polars as pl
 
-from polars_fsel.core.columns import ANY_KIND, NUMERIC, Frame, IntoColumn, IntoColumns
+from polars_fsel.core.columns import ANY_KIND, NUMERIC, Data, IntoColumn, IntoColumns
 from polars_fsel.core.errors import check_choice, check_count, check_number
 from polars_fsel.core.numerics import Array, best_first, first_best
 from polars_fsel.filters.association import Information, Linear, evident, measures
@@ -13,15 +14,14 @@ from polars_fsel.filters.report import selection
 from polars_fsel.results.selection import Exclusion, Selection
 from polars_fsel.scan.progress import progress
 from polars_fsel.scan.resolve import resolve
-from polars_fsel.scores.rank import Task
 from polars_fsel.stats.pairs import correlate
-from polars_fsel.stats.sample import check_task, target_is_classes
+from polars_fsel.stats.task import Task, check_task, target_is_classes
 
 _LEAST_R = 1e-3  # Keeps the quotient finite for uncorrelated features.
 
 
 def mrmr(
-    frame: Frame,
+    frame: Data,
     target: IntoColumn,
     features: IntoColumns | None = None,
     *,
@@ -30,6 +30,7 @@ def mrmr(
     max_correlation: float | None = 0.99,
     bins: int | None = 10,
     task: Task = "auto",
+    executor: Executor | None = None,
 ) -> Selection:
     """Choose up to `k` features in turn: the most relevant, then the best given those in hand.
 
@@ -56,7 +57,11 @@ def mrmr(
     check_number("max_correlation", max_correlation, 0, 1, optional=True)
     check_count("bins", bins, 2, optional=True)
     source = resolve(
-        frame, target, features, kinds=NUMERIC if method == "correlation" else ANY_KIND
+        frame,
+        target,
+        features,
+        kinds=NUMERIC if method == "correlation" else ANY_KIND,
+        executor=executor,
     )
     source.require_target_apart()
     check_task(source, task)
@@ -97,7 +102,9 @@ def mrmr(
             advance(1)
     schema = {"step": pl.Int64, "feature": pl.String, "relevance": pl.Float64, "score": pl.Float64}
     path = pl.DataFrame(rows, schema, orient="row")
-    return selection(f"mrmr by {name}", source, [names[i] for i in chosen], path, excluded)
+    return selection(
+        f"mrmr by {name}", source, measure.census, [names[i] for i in chosen], path, excluded
+    )
 
 
 class _Quotient:

@@ -1,40 +1,35 @@
 """Dropping features that barely vary, or that repeat others."""
 
+from concurrent.futures import Executor
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
-from polars_fsel.core.columns import (
-    Frame,
-    IntoColumn,
-    IntoColumns,
-    every_series,
-    floats,
-    kind_of,
-    present,
-    series,
-)
+from polars_fsel.core.columns import Data, IntoColumn, IntoColumns
 from polars_fsel.core.errors import ArgumentError, check_count, check_number
+from polars_fsel.core.limits import check_square
 from polars_fsel.core.numerics import TIE, Array, best_first, first_best
-from polars_fsel.filters.report import refuse_bad_data, require_two_rows, selection
+from polars_fsel.filters.report import refuse_bad_data, selection
 from polars_fsel.results.selection import Exclusion, Selection
 from polars_fsel.scan.resolve import resolve
-from polars_fsel.scan.source import Source, check_square
-from polars_fsel.scan.threads import few_blas_threads, per_column
+from polars_fsel.scan.source import Source
+from polars_fsel.scan.threads import few_blas_threads
 from polars_fsel.scores.anova import anova_score
 from polars_fsel.scores.r2 import r2_score
-from polars_fsel.scores.variance import variance_score
-from polars_fsel.scores.vif import collinearity, inflation
+from polars_fsel.scores.variance import put_variance
+from polars_fsel.stats.collinearity import collinearity, inflation
+from polars_fsel.stats.modes import dominant_shares
+from polars_fsel.stats.moments import MomentReducer, scan_moments
 from polars_fsel.stats.pairs import correlate
 from polars_fsel.stats.qr import UpdatableQR
-from polars_fsel.stats.sample import more_distinct
+from polars_fsel.tables.builder import ScoreTable
 
 Dropped = dict[str, Exclusion]
 
 
 def prune(
-    frame: Frame,
+    frame: Data,
     features: IntoColumns | None = None,
     *,
     target: IntoColumn | None = None,
@@ -43,6 +38,7 @@ def prune(
     max_mode_share: float | None = None,
     max_correlation: float | None = None,
     max_vif: float | None = None,
+    executor: Executor | None = None,
 ) -> Selection:
     """Drop features by these rules, in this order. `.excluded` says why each went.
 
@@ -53,7 +49,7 @@ def prune(
     4. The largest VIF, again and again while it is above `max_vif`.
 
     The target always stays. Each statistic leaves out missing values as its table does. One scan,
-    one more if there is text, and one for each further rule (two for the mode) and for a target.
+    and one for each further rule (two for the mode) and for a target.
 
     >>> df = pl.DataFrame({"a": [1, 2, 3, 4], "b": [2, 4, 6, 8], "c": ["x"] * 4})
     >>> df.fsel.prune(max_correlation=0.9).excluded.select("feature", "partner").rows()
@@ -64,9 +60,8 @@ def prune(
     check_number("max_mode_share", max_mode_share, 0, 1, optional=True)
     check_number("max_correlation", max_correlation, 0, 1, optional=True)
     check_number("max_vif", max_vif, 1, optional=True)
-    given = resolve(frame, target, features, target_kinds=None)
-    given.features = [name for name in given.features if name != given.target]
-    given.unsuited = []
+    given = resolve(frame, target, features, target_kinds=None, executor=executor)
+    given = replace(given, features=[n for n in given.features if n != given.target], unsuited=[])
     # These rules are about the features alone, so rows without a target count too.
     source = replace(given, target=None)
     numbers = [name for name in source.features if not source.is_text(name)]
@@ -77,8 +72,14 @@ def prune(
                 f"one feature has none to repeat. If {features!r} is the target, use `target=`"
             )
 
-    dropped, variances = _low_variance(source, numbers, min_variance, ddof)
-    rows = source.rows
+    census, _, (cells,) = scan_moments(source, MomentReducer(source, numbers))
+    scores = ScoreTable(replace(source, features=numbers), census)
+    put_variance(scores, numbers, cells.moments, ddof)
+    if source.features:
+        refuse_bad_data(scores)
+    source = source.given(census)
+    variances = dict(zip(numbers, scores["variance"][:, 0].tolist(), strict=True))
+    dropped = {} if min_variance is None else _low_variance(source, scores, min_variance)
     if max_mode_share is not None:
         dropped |= _dominated(
             source, [n for n in source.features if n not in dropped], max_mode_share
@@ -90,12 +91,12 @@ def prune(
             dropped |= _correlated(source, numbers, max_correlation)
         if max_vif is not None:
             dropped |= _collinear(source, [n for n in numbers if n not in dropped], max_vif)
-    # A partner that a later rule dropped hands on to its own.
+    # Redirect each dropped partner to a kept column.
     for name, why in reversed(dropped.items()):
         if why.partner in dropped:
             dropped[name] = why._replace(partner=dropped[why.partner].partner)
 
-    names, given.rows = source.features, rows
+    names = source.features
     path = pl.DataFrame(
         {
             "feature": pl.Series(names, dtype=pl.String),
@@ -105,72 +106,33 @@ def prune(
             "chosen": pl.Series([name not in dropped for name in names], dtype=pl.Boolean),
         }
     )
-    return selection("prune", given, [n for n in names if n not in dropped], path, dropped)
+    return selection("prune", given, census, [n for n in names if n not in dropped], path, dropped)
 
 
-def _low_variance(
-    source: Source, numbers: list[str], least: float | None, ddof: int
-) -> tuple[Dropped, dict[str, float]]:
+def _low_variance(source: Source, scores: ScoreTable, least: float) -> Dropped:
+    """`scores` has the variance of each number, and its census the levels of the text."""
     dropped: Dropped = {}
-    variances: dict[str, float] = {}
-    if numbers:
-        scores = variance_score(ddof).fill(own := replace(source, features=numbers))
-        refuse_bad_data(scores)
-        source.rows = own.rows
-        variances = dict(zip(numbers, scores["variance"][:, 0].tolist(), strict=True))
-        for name, n in zip(numbers, scores["n"][:, 0], strict=True):
-            value = variances[name]
-            if least is not None and not value > least * (1 + TIE):
-                reason = f"variance at most {least}" if value > 0 else "constant"
-                dropped[name] = (
-                    Exclusion(reason, None, value if value > 0 else 0.0)
-                    if n
-                    else Exclusion("all missing")
-                )
-    if texts := [name for name in source.features if name not in variances]:
-        distinct = every_series(source.empty(texts))
-        for batch in source.batches(texts):
-            distinct = {n: more_distinct(distinct[n], series(batch, n), 1) for n in texts}
-        source.refuse_misread()
-        require_two_rows(source)
-        for name, levels in distinct.items():
-            if least is not None and len(levels) < 2:
-                dropped[name] = Exclusion("constant" if len(levels) else "all missing")
-    return {name: dropped[name] for name in source.features if name in dropped}, variances
+    for name, n, value in zip(
+        scores.features, scores["n"][:, 0], scores["variance"][:, 0], strict=True
+    ):
+        if not n:
+            dropped[name] = Exclusion("all missing")
+        elif not value > 0:
+            dropped[name] = Exclusion("constant", None, 0.0)
+        elif value <= least * (1 + TIE):
+            dropped[name] = Exclusion(f"variance at most {least}", None, float(value))
+    for name in scores.census.levels:
+        if (levels := scores.census.level_count(name)) < 2:
+            dropped[name] = Exclusion("constant" if levels else "all missing")
+    return {name: dropped[name] for name in source.features if name in dropped}
 
 
 def _dominated(source: Source, names: list[str], most: float) -> Dropped:
-    """A value with over a share `most` of a column has it in some batch; so find, then count."""
-
-    def values(column: pl.Series) -> pl.Series:
-        kept = present(column)
-        column = column if kept is None else column.filter(kept)
-        return (
-            column.cast(pl.String)
-            if kind_of(column.dtype) == "categorical"
-            else pl.Series(floats(column))
-        )
-
-    def common(column: pl.Series) -> list[object]:
-        counts = values(column).alias("value").value_counts()
-        return counts.filter(pl.col("count") > most * pl.col("count").sum())["value"].to_list()
-
-    suspects: dict[str, dict[object, int]] = {name: {} for name in names}
-    for batch in source.batches(names) if names else ():
-        for name, found in zip(
-            names, per_column(common, [*every_series(batch).values()], batch.height), strict=True
-        ):
-            suspects[name].update(dict.fromkeys(found, 0))
-    totals = {name: 0 for name in names if suspects[name]}
-    for batch in source.batches(list(totals)) if totals else ():
-        for name in totals:
-            column = values(series(batch, name))
-            totals[name] += len(column)
-            for value in suspects[name]:
-                suspects[name][value] += int((column == value).sum())
-    shares = {name: max(suspects[name].values()) / total for name, total in totals.items()}
     reason = f"one value has a share above {most}"
-    return {name: Exclusion(reason, None, share) for name, share in shares.items() if share > most}
+    return {
+        n: Exclusion(reason, None, share)
+        for n, share in dominant_shares(source, names, most).items()
+    }
 
 
 def _closest_first(source: Source, names: list[str]) -> list[str]:
@@ -178,11 +140,11 @@ def _closest_first(source: Source, names: list[str]) -> list[str]:
     if source.target is None:
         return names
     if source.is_text(source.target):
-        scores = anova_score().fill(replace(source, features=names))
+        scores = anova_score().compute(replace(source, features=names))
         with np.errstate(all="ignore"):
             share = scores["ss_between"] / (scores["ss_between"] + scores["ss_within"])
     else:
-        scores = r2_score().fill(replace(source, features=names))
+        scores = r2_score().compute(replace(source, features=names))
         share = scores["r2"]
     refuse_bad_data(scores)
     return [

@@ -5,32 +5,33 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import polars as pl
 
-from polars_fsel.core.columns import IntoColumn, floats, series
-from polars_fsel.core.errors import DataError
-from polars_fsel.results.selection import Exclusion, Selection, excluded_table
-from polars_fsel.scan.source import Source, infinite
+from polars_fsel.core.columns import IntoColumn
+from polars_fsel.core.errors import DataError, infinite
+from polars_fsel.results.selection import Exclusion, ModelInputs, Selection, excluded_table
+from polars_fsel.scan.census import Census
+from polars_fsel.scan.source import Source
+from polars_fsel.stats.moments import MomentReducer, scan_moments
 from polars_fsel.stats.products.terms import Variable
 from polars_fsel.tables.builder import ScoreTable
 
 
 def refuse_bad_data(scores: ScoreTable) -> None:
     """What a table only notes, a filter must not choose around."""
-    source = scores.source
-    source.refuse_misread()
+    source, target = scores.source, scores.source.target
+    scores.census.refuse_misread()
     if names := scores.infinite():
-        target = source.target
         if target is not None and source.dtypes[target].is_float():
-            for batch in source.batches([]):
-                if np.isinf(floats(series(batch, target))).any():
-                    raise infinite(target)
+            _, _, (cells,) = scan_moments(source, MomentReducer(source, [target]))
+            if not np.isfinite(cells.moments.ss).all():
+                raise infinite(target)
         raise infinite(names[0])
-    require_two_rows(source)
+    require_two_rows(source, scores.census)
 
 
-def require_two_rows(source: Source) -> None:
-    if source.rows < 2:
+def require_two_rows(source: Source, census: Census) -> None:
+    if census.rows < 2:
         having = "" if source.target is None else f" that have {source.target!r}"
-        raise DataError(f"a filter needs at least 2 rows{having}; got {source.rows}")
+        raise DataError(f"a filter needs at least 2 rows{having}; got {census.rows}")
 
 
 def unscored(scores: ScoreTable) -> dict[str, str]:
@@ -43,6 +44,7 @@ def unscored(scores: ScoreTable) -> dict[str, str]:
 def selection(
     method: str,
     source: Source,
+    census: Census,
     chosen: Sequence[str],
     path: pl.DataFrame,
     excluded: Mapping[str, str | Exclusion],
@@ -54,7 +56,7 @@ def selection(
     return Selection(
         method=method,
         target=target,
-        n=source.rows,
+        n=census.rows,
         n_candidates=len(source.features),
         features=list(chosen),
         columns=source.roots(*chosen),
@@ -62,5 +64,5 @@ def selection(
         excluded=excluded_table({**excluded, **source.unsuited_reasons()}),
         _candidates=source.roots(*source.features),
         _spared=[] if target is None else source.roots(target),
-        _inputs=None if target is None else (argument(target), [*map(argument, chosen)]),
+        _inputs=None if target is None else ModelInputs(argument(target), [*map(argument, chosen)]),
     )

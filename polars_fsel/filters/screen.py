@@ -1,11 +1,12 @@
 """Keeping the top of a score table."""
 
+from concurrent.futures import Executor
 from typing import Literal, TypeAlias
 
 import numpy as np
 import polars as pl
 
-from polars_fsel.core.columns import NUMERIC, Frame, IntoColumn, IntoColumns
+from polars_fsel.core.columns import NUMERIC, Data, IntoColumn, IntoColumns
 from polars_fsel.core.errors import ArgumentError, check_choice, check_count, check_number
 from polars_fsel.core.pvalues import q_values
 from polars_fsel.filters.report import refuse_bad_data, selection, unscored
@@ -16,8 +17,8 @@ from polars_fsel.scores.chi2 import chi2_score
 from polars_fsel.scores.information_gain import information_gain_score
 from polars_fsel.scores.mutual_info import mutual_info_score
 from polars_fsel.scores.r2 import r2_score
-from polars_fsel.scores.rank import Task, rank_score
-from polars_fsel.stats.sample import check_task
+from polars_fsel.scores.rank import rank_score
+from polars_fsel.stats.task import Task, check_task
 from polars_fsel.tables.builder import CONSTANT, CONSTANT_TARGET, TOO_FEW
 
 ScreenMethod: TypeAlias = Literal[
@@ -36,7 +37,7 @@ _METHODS = {
 
 
 def screen(
-    frame: Frame,
+    frame: Data,
     target: IntoColumn,
     features: IntoColumns | None = None,
     *,
@@ -46,6 +47,7 @@ def screen(
     alpha: float | None = None,
     fdr: float | None = None,
     task: Task = "auto",
+    executor: Executor | None = None,
 ) -> Selection:
     """Keep the features at the top of a score table that pass every limit given.
 
@@ -71,18 +73,22 @@ def screen(
     if "p_value" not in score.fields and not (alpha is fdr is None):
         raise ArgumentError(f"{method} has no p-value for `alpha` or `fdr`; use `k` or `threshold`")
     if method == "r2":
-        source = resolve(frame, target, features, kinds=NUMERIC, target_kinds=NUMERIC)
+        source = resolve(
+            frame, target, features, kinds=NUMERIC, target_kinds=NUMERIC, executor=executor
+        )
     else:
-        source = (anova_source if method == "anova_f" else resolve)(frame, target, features)
+        source = (anova_source if method == "anova_f" else resolve)(
+            frame, target, features, executor=executor
+        )
     source.require_target_apart()
     check_task(source, task)
     if not source.features:
         raise no_features(source.unsuited_reasons())
-    scores = score.fill(source)
+    scores = score.compute(source)
     refuse_bad_data(scores)
 
     excluded: dict[str, str | Exclusion] = {**unscored(scores)}
-    table = scores.table(score.fields)
+    table = scores.to_frame(score.fields)
     if fdr is not None and "q_value" not in table.columns:
         q = pl.Series("q_value", q_values(table["p_value"].to_numpy()), nan_to_null=True)
         table.insert_column(table.width - 2, q)
@@ -104,4 +110,4 @@ def screen(
         if name not in excluded:
             chosen.append(name)
     path = table.with_columns(chosen=pl.Series([name not in excluded for name in table["feature"]]))
-    return selection(f"screen by {method}", source, chosen, path, excluded)
+    return selection(f"screen by {method}", source, scores.census, chosen, path, excluded)

@@ -1,78 +1,94 @@
 """Filters that return the frame, for chaining.
 
 On a LazyFrame they scan at once, since the schema depends on the data, and return a lazy
-projection.
+projection. Parts come back as a list.
 """
 
-from polars_fsel.core.columns import FrameT, IntoColumn, IntoColumns
+from concurrent.futures import Executor
+
+from polars_fsel.core.columns import DataT, IntoColumn, IntoColumns
 from polars_fsel.core.errors import check_number
 from polars_fsel.filters.prune import prune
 from polars_fsel.filters.screen import ScreenMethod, screen
-from polars_fsel.scores.rank import Task
+from polars_fsel.stats.task import Task
 
 
 def drop_low_variance(
-    frame: FrameT,
+    frame: DataT,
     features: IntoColumns | None = None,
     *,
     threshold: float = 0.0,
     ddof: int = 0,
     target: IntoColumn | None = None,
-) -> FrameT:
+    executor: Executor | None = None,
+) -> DataT:
     """The frame without features whose variance is at most `threshold`, or that are constant text.
 
-    Missing values are left out. It scans at once, as `prune` does: one scan, two with text.
+    Missing values are left out. It scans at once, as `prune` does: one scan.
 
     >>> pl.DataFrame({"a": [1, 2], "b": [0.1, 0.1]}).fsel.drop_low_variance().columns
     ['a']
     """
     check_number("threshold", threshold)
-    return prune(frame, features, target=target, min_variance=threshold, ddof=ddof).transform(frame)
+    return prune(
+        frame, features, target=target, min_variance=threshold, ddof=ddof, executor=executor
+    ).transform(frame)
 
 
 def drop_correlated(
-    frame: FrameT,
+    frame: DataT,
     features: IntoColumns | None = None,
     *,
     threshold: float = 0.9,
     target: IntoColumn | None = None,
-) -> FrameT:
+    executor: Executor | None = None,
+) -> DataT:
     """The frame without features whose abs(r) with a kept one is above `threshold`.
 
     The one closer to the target stays, or else the earlier. A pair uses the rows that have both.
-    It scans at once, as `prune` does: two scans, and one more each for text and a target.
+    It scans at once, as `prune` does: two scans, and one more for a target.
 
     >>> pl.DataFrame({"a": [1, 2, 4], "b": [2, 4, 8]}).fsel.drop_correlated().columns
     ['a']
     """
     check_number("threshold", threshold, 0, 1)
-    kept = prune(frame, features, target=target, min_variance=None, max_correlation=threshold)
+    kept = prune(
+        frame,
+        features,
+        target=target,
+        min_variance=None,
+        max_correlation=threshold,
+        executor=executor,
+    )
     return kept.transform(frame)
 
 
 def drop_collinear(
-    frame: FrameT,
+    frame: DataT,
     features: IntoColumns | None = None,
     *,
     threshold: float = 10.0,
     target: IntoColumn | None = None,
-) -> FrameT:
+    executor: Executor | None = None,
+) -> DataT:
     """The frame after dropping the feature of largest VIF until none is above `threshold`.
 
     Gaps are filled with the mean. It scans at once, as `prune` does: two scans, and one more each
-    for text, a target and nearly dependent columns.
+    for a target and nearly dependent columns.
 
     >>> df = pl.DataFrame({"a": [1, 2, 4, 3], "b": [1, 0, 1, 5], "c": [2, 2, 5, 8]})
     >>> df.fsel.drop_collinear().columns
     ['a', 'b']
     """
     check_number("threshold", threshold, 1)
-    kept = prune(frame, features, target=target, min_variance=None, max_vif=threshold)
+    kept = prune(
+        frame, features, target=target, min_variance=None, max_vif=threshold, executor=executor
+    )
     return kept.transform(frame)
 
 
 def keep_best(
-    frame: FrameT,
+    frame: DataT,
     target: IntoColumn,
     features: IntoColumns | None = None,
     *,
@@ -82,7 +98,8 @@ def keep_best(
     alpha: float | None = None,
     fdr: float | None = None,
     task: Task = "auto",
-) -> FrameT:
+    executor: Executor | None = None,
+) -> DataT:
     """The frame without the features that `screen` does not choose. It scans at once, as that does.
 
     >>> df = pl.DataFrame({"a": [1, 3, 2, 5, 4], "b": [2, 1, 1, 2, 1], "y": [1.5, 2, 3, 4, 5]})
@@ -99,5 +116,6 @@ def keep_best(
         alpha=alpha,
         fdr=fdr,
         task=task,
+        executor=executor,
     )
     return chosen.transform(frame)

@@ -1,6 +1,7 @@
 """Fitting and comparing models that the user lists."""
 
 from collections.abc import Iterable, Sequence
+from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Unpack
 
@@ -34,6 +35,7 @@ def fit(
     features: IntoTerms | None = None,
     *,
     criteria: Criterion | Iterable[Criterion] | None = None,
+    executor: Executor | None = None,
     **options: Unpack[ModelOptions],
 ) -> LinearModel:
     """Fit the target on the features by least squares.
@@ -50,7 +52,7 @@ def fit(
     """
     parsed = Options.parse(options, fit)
     extra = _criteria(criteria, parsed)
-    evaluator = prepare(frame, target, features, parsed, folded="cv" in extra)
+    evaluator = prepare(frame, target, features, parsed, executor, folded="cv" in extra)
     if features is None:
         evaluator.fitter.candidates.require_any()
     return evaluator.model(evaluator.full_terms, extra)
@@ -64,6 +66,7 @@ def compare(
     *,
     criteria: Criterion | Iterable[Criterion] | None = None,
     full: IntoTerms | None = None,
+    executor: Executor | None = None,
     **options: Unpack[ModelOptions],
 ) -> pl.DataFrame:
     """One row for each model, in order, with its RSS and criteria. All use the same rows.
@@ -84,7 +87,7 @@ def compare(
         raise ArgumentError("`models` must list at least one model, each a list of features")
     shown = _criteria(USUAL_CRITERIA if criteria is None else criteria, parsed)
     every = [item for model in (as_list(full), *listed) for item in model]
-    evaluator = prepare(frame, target, every, parsed, folded="cv" in shown)
+    evaluator = prepare(frame, target, every, parsed, executor, folded="cv" in shown)
     fitter = evaluator.fitter
     if full is not None:
         evaluator = replace(evaluator, full=fitter.candidates.find(as_list(full)))

@@ -1,6 +1,7 @@
 """From a model call's arguments to a fitter: scan the frame, or take the cross-products."""
 
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from dataclasses import replace
 
 import polars as pl
@@ -8,6 +9,7 @@ import polars as pl
 from polars_fsel.core.arguments import as_list, not_found, pick, schema_of
 from polars_fsel.core.columns import Frame, IntoColumn, col
 from polars_fsel.core.errors import ArgumentError, ColumnTypeError, DataError
+from polars_fsel.core.limits import check_square
 from polars_fsel.fitting.arguments.candidates import Candidates
 from polars_fsel.fitting.arguments.options import OF_CROSS_PRODUCTS, Options
 from polars_fsel.fitting.arguments.specify import specify
@@ -15,12 +17,14 @@ from polars_fsel.fitting.arguments.stand_in import ModelData
 from polars_fsel.fitting.arguments.terms import expressions_of, find_terms, with_parents
 from polars_fsel.fitting.models.evaluator import Evaluator
 from polars_fsel.fitting.models.least_squares.fitter import LeastSquares
-from polars_fsel.fitting.products import scan_parts, scan_rows
+from polars_fsel.fitting.models.least_squares.press import TrainingRows
+from polars_fsel.fitting.products import fold_splitter, scan_usable
+from polars_fsel.scan.parts import common_schema
 from polars_fsel.scan.source import Source
-from polars_fsel.scan.splitters import HELD, Splitter
+from polars_fsel.scan.splitters import HELD, HeldOutShare, Splitter
+from polars_fsel.stats.products.compute import model_rows, scan_products
 from polars_fsel.stats.products.cross_products import CrossProducts
 from polars_fsel.stats.products.design import require_rows
-from polars_fsel.stats.products.encoder import Rows
 from polars_fsel.stats.products.terms import ModelSpec, Term, Variable, term_names
 
 
@@ -29,44 +33,62 @@ def prepare(
     target: IntoColumn | None,
     features: object,
     options: Options,
+    executor: Executor | None,
     *,
     also: Sequence[object] = (),
     folded: bool = False,
-    square: bool = True,
+    all_pairs: bool = True,
 ) -> Evaluator:
-    """`also` has terms beyond the features; `square=False` is for calls that need not all pairs."""
+    """`also` has terms beyond the features. Without `all_pairs`, few rows may have many columns."""
     if isinstance(data, CrossProducts):
-        return Evaluator(
-            _of_products(data, target, features, options, also), Splitter(), options.sigma2
-        )
-    source, spec = specify(data, target, features, options, also)  # type: ignore[arg-type]
-    schema = source.dtypes | schema_of(data)
+        fitter = _of_products(data, target, features, options, also)
+        return Evaluator(fitter, Splitter(), options.sigma2)
+    source, spec = specify(data, target, features, options, also, executor)  # type: ignore[arg-type]
+    schema = source.dtypes | common_schema(data)
     find_terms(also, schema, source.computed)  # Fail before any row is read.
-    held, share = None, options.validation_share
-    if options.validation_frame is not None:
-        held = _same_columns(options.validation_frame, source, spec)
-    elif "validation" in source.roles:
-        flag, frame = col(source.roles["validation"][0]).fill_null(False), source.frame.lazy()
-        source, held = source.over(frame.filter(~flag)), source.over(frame.filter(flag))
-    products, rows = scan_parts([(source, spec)], options, folded, square=square, share=share)
-    validation = None
-    if held is not None:
-        products, validation = _with_validation(products, held, options)
-    elif share is not None:
-        validation = products.only(label for label in products.folds if label == HELD)
+    source, held_rows = _training_and_held_out(source, spec, options)
+    splitter = fold_splitter(source, options) if folded else Splitter()
+    if options.validation_share is not None:
+        splitter = HeldOutShare(splitter, options.validation_share, options.seed)
+    if all_pairs:
+        check_square(len(spec.terms), splitter.least_blocks)
+
+    products, held_out = scan_usable(source, spec, splitter, options.engine), None
+    rows = TrainingRows(model_rows(source, products.spec), splitter)
+    if held_rows is not None:
+        products, held_out = _with_validation(products, held_rows, options)
+    elif options.validation_share is not None:
+        held_out = products.only(label for label in products.folds if label == HELD)
         products = products.only(label for label in products.folds if label != HELD)
-    if validation is not None and not validation.n:
+    if held_out is not None and not held_out.n:
         raise DataError(f"`validation` holds no usable row with {products.target!r}")
-    fitter = LeastSquares(products, _candidates(products, spec.terms, schema), validation, rows)
-    return Evaluator(fitter, rows.folding, options.sigma2)
+    candidates = _candidates(products, spec.terms, schema, options.weights)
+    return Evaluator(LeastSquares(products, candidates, held_out, rows), splitter, options.sigma2)
+
+
+def _training_and_held_out(
+    source: Source, spec: ModelSpec, options: Options
+) -> tuple[Source, Source | None]:
+    """The second is there if `validation` is a frame or a column."""
+    if options.validation_frame is not None:
+        return source, _same_columns(options.validation_frame, source, spec)
+    if "validation" not in source.roles:
+        return source, None
+    held = col(source.roles["validation"][0]).fill_null(False)
+    return (
+        source.map_parts(lambda part: part.lazy().filter(~held)),
+        source.map_parts(lambda part: part.lazy().filter(held)),
+    )
 
 
 def _candidates(
-    products: CrossProducts, terms: list[Term], schema: dict[str, pl.DataType]
+    products: CrossProducts,
+    terms: list[Term],
+    schema: dict[str, pl.DataType],
+    weights: IntoColumn | None,
 ) -> Candidates:
     require_rows(products)
-    assert products.target is not None
-    return Candidates(products.target, terms, products.set_aside(), products.spec.variables, schema)
+    return Candidates(products.spec, terms, products.set_aside(), schema, weights, products.origins)
 
 
 def _of_products(
@@ -100,7 +122,7 @@ def _of_products(
     variables = {n: replace(v, named=v.named or n in named_now) for n, v in spec.variables.items()}
     intercept = options.intercept if "intercept" in options.given else spec.intercept
     products = replace(products, spec=replace(spec, variables=variables, intercept=intercept))
-    return LeastSquares(products, _candidates(products, terms, schema))
+    return LeastSquares(products, _candidates(products, terms, schema, spec.weights))
 
 
 def _same_columns(held: Frame, source: Source, spec: ModelSpec) -> Source:
@@ -109,7 +131,7 @@ def _same_columns(held: Frame, source: Source, spec: ModelSpec) -> Source:
     columns = {name: source.computed.get(name, name) for name in names}
     dtypes = [column.dtype for column in pick(list(columns.values()), schema_of(held))]
     frame = held.select((col(c) if isinstance(c, str) else c).alias(n) for n, c in columns.items())
-    own = Source(frame, dict(zip(columns, dtypes, strict=True)), spec.target, source.features)
+    own = Source((frame,), dict(zip(columns, dtypes, strict=True)), spec.target, source.features)
     for name in spec.scanned():
         theirs, ours = Variable.of(own, name), spec.variables[name]
         if (theirs.text, theirs.unit) != (ours.text, ours.unit):
@@ -127,5 +149,6 @@ def _with_validation(
     require_rows(products)
     products = products.without(products.set_aside())
     named = {name: replace(v, named=True) for name, v in products.spec.variables.items()}
-    rows = Rows(held, replace(products.spec, variables=named))
-    return products.aligned(scan_rows(rows, options.engine))
+    spec = replace(products.spec, variables=named)
+    held = replace(held, features=spec.scanned()[:-1])
+    return products.aligned(scan_products(held, spec, engine=options.engine)[1])

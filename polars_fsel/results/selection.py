@@ -1,6 +1,6 @@
 """What filters and searches return."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -8,9 +8,11 @@ import polars as pl
 import polars.selectors as cs
 
 from polars_fsel.core.arguments import not_found, schema_of
-from polars_fsel.core.columns import FrameT, IntoColumn
+from polars_fsel.core.columns import DataT, Frame, IntoColumn
 from polars_fsel.core.errors import DataError
 from polars_fsel.results.summary import Summarised, describe_excluded, wrapped
+from polars_fsel.scan.parts import map_parts
+from polars_fsel.stats.products.terms import Variable
 
 if TYPE_CHECKING:
     import altair as alt
@@ -20,6 +22,19 @@ class Exclusion(NamedTuple):
     reason: str
     partner: str | None = None
     value: float | None = None
+
+
+class ModelInputs(NamedTuple):
+    """What a model of a selection reads from the user's frame."""
+
+    target: IntoColumn
+    features: Sequence[IntoColumn] = ()
+    """A filter's choice. A search has its own model."""
+    weights: IntoColumn | None = None
+    complete: Sequence[IntoColumn] = ()
+    """The columns in which a gap costs its row."""
+    seen: Sequence[tuple[Variable, float]] = ()
+    """A value that the search met in each of the plain numbers that it used."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,14 +57,17 @@ class Selection(Summarised):
     """Every column that was considered, or set aside."""
     _spared: list[str]
     """The target's columns."""
-    _inputs: tuple[IntoColumn, list[IntoColumn]] | None
-    """For a filter with a target, the arguments that would fit a model to its choice."""
+    _inputs: ModelInputs | None
+    """For `validate`; None without a target."""
 
-    def transform(self, frame: FrameT) -> FrameT:
+    def transform(self, frame: DataT) -> DataT:
         """Drop the candidates that were not chosen, and keep every other column.
 
-        It reads no rows, and does not need the target.
+        It reads no rows, and does not need the target. Parts come back as a list.
         """
+        return map_parts(frame, self._transform)
+
+    def _transform(self, frame: Frame) -> Frame:
         schema = schema_of(frame)
         for name in self.columns:
             if name not in schema:
@@ -59,9 +77,13 @@ class Selection(Summarised):
 
     def plot(self, kind: Literal["path", "inclusion", "cp"] = "path") -> "alt.TopLevelMixin":
         """An Altair chart: the criterion along the path, which terms each model has, or Cp."""
-        from polars_fsel.plots import selection
+        from polars_fsel.results.charts import path_chart
 
-        return selection(self, kind)
+        return path_chart(self.path, self._criterion(), kind)
+
+    def _criterion(self) -> str | None:
+        """The column of `path` that a search minimised."""
+        return None
 
     def _headline(self) -> str:
         target = "" if self.target is None else f" for {self.target!r}"

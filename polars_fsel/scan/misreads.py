@@ -1,12 +1,12 @@
-"""What files bring that is not data: numbers left as text, and a row of totals."""
+"""Telling numbers that were read as text from ordinary text."""
 
 import re
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 
-from polars_fsel.core.columns import floats, kind_of, present, series
-from polars_fsel.core.errors import DataError, listing
+from polars_fsel.core.errors import listing
 
 # A number as people write it: signs, currency, grouped thousands, either decimal mark, percent.
 _NUMBER = re.compile(
@@ -18,40 +18,43 @@ _NO_VALUE = re.compile(r"[\s?.*_–—-]*|\s*(#.*|n[./]?[ad]\.?|null|none|missin
 _MOST_KEPT = 1000
 
 
-class NumberWatch:
-    """Watches the batches of one String column for numbers with strays among them."""
+_PLAIN = r"(?i)^[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity|nan)$"
+_is_plain = re.compile(_PLAIN).fullmatch
 
-    def __init__(self) -> None:
-        self._numbers: set[str] = set()
-        self._strays: set[str] = set()
 
-    def see(self, column: pl.Series) -> None:
-        if len(self._numbers) >= _MOST_KEPT <= len(self._strays):
-            return
-        column = column.drop_nulls()
-        sample = set(column.gather_every(len(column) // 64 + 1).to_list())
-        # Ordinary categories are dismissed on a sample, so they cost next to nothing.
-        if not any(map(_NUMBER.fullmatch, sample)) and not all(map(_NO_VALUE.fullmatch, sample)):
-            self._keep(self._strays, list(sample))
-            return
-        parsed = column.cast(pl.Float64, strict=False).is_not_null()
-        for kept, rows in ((self._numbers, parsed), (self._strays, ~parsed)):
-            if len(kept) < _MOST_KEPT:
-                self._keep(kept, column.filter(rows).unique(maintain_order=True)[:_MOST_KEPT])
+class Spellings(NamedTuple):
+    """A String column's first distinct values: those that Polars could parse, and the others."""
 
-    @staticmethod
-    def _keep(kept: set[str], values: list[str] | pl.Series) -> None:
-        if len(kept) < _MOST_KEPT:
-            kept.update(list(values))
+    numbers: list[str]
+    strays: list[str]
+
+    @classmethod
+    def of(cls, distinct: pl.Series) -> "Spellings":
+        if len(distinct) > 2 * _MOST_KEPT:  # Too many to go through in Python.
+            plain = distinct.str.contains(_PLAIN)
+            return cls(*(distinct.filter(rows)[:_MOST_KEPT].to_list() for rows in (plain, ~plain)))
+        values = [value for value in distinct.to_list() if value is not None]
+        numbers = list(filter(_is_plain, values))
+        strays = [value for value in values if not _is_plain(value)] if numbers else values
+        return cls(numbers[:_MOST_KEPT], strays[:_MOST_KEPT])
+
+    def merge(self, later: "Spellings") -> "Spellings":
+        both = zip(self, later, strict=True)
+        return Spellings(*(list(dict.fromkeys(a + b))[:_MOST_KEPT] for a, b in both))
+
+    @property
+    def is_settled(self) -> bool:
+        """So many strays decide the matter alone."""
+        return len(self.strays) >= _MOST_KEPT
 
     def problem(self, name: str) -> str | None:
         """What is ambiguous about the column, if anything, and how to mend it."""
-        words = {value for value in self._strays if not _NUMBER.fullmatch(value)}
-        spelled = self._strays - words
-        count = len(self._numbers) + len(spelled)
-        if not self._strays:
+        spelled = set(filter(_NUMBER.fullmatch, self.strays))
+        words = set(self.strays) - spelled
+        count = len(spelled) + (0 if self.is_settled else len(self.numbers))
+        if not self.strays:
             # Whole numbers as text are codes, cast on purpose. Measurements are not.
-            if count <= 32 or not any("." in value for value in self._numbers):
+            if count <= 32 or not any("." in value for value in self.numbers):
                 return None
             cause, fix = "holds only numbers", "Cast it to Float64"
         elif _mostly_numbers(count, words, spelled):
@@ -78,25 +81,7 @@ def _mostly_numbers(count: int, words: set[str], spelled: set[str]) -> bool:
     return count >= 8 and len(words) <= max(2, count // 10) and not open_ended
 
 
-def refuse_totals(rows: pl.DataFrame, target: str | None) -> None:
-    """Refuse a table whose last row is the sum of the others, as a spreadsheet's often is."""
-    columns = {name: series(rows, name) for name in rows.columns[-8:]}
-    if target is not None and (kept := present(series(rows, target))) is not None:
-        columns = {name: column.filter(kept) for name, column in columns.items()}
-    numbers = {n: column for n, column in columns.items() if kind_of(column.dtype) == "numeric"}
-    totals = [name for name, column in numbers.items() if _ends_in_its_total(column)]
-    if len(totals) >= max(2, len(numbers) / 2):
-        raise DataError(
-            f"the last row is the sum of the others in {listing(totals)}, like a row of totals. "
-            "Remove it, for instance with `head(-1)`; if it is data, move it from the end"
-        )
-
-
-@np.errstate(all="ignore")
-def _ends_in_its_total(column: pl.Series) -> bool:
-    # A total stands far above its parts, which a glance rules out for nearly all data.
-    glance = floats(column[-50:])
-    if len(glance) < 6 or not abs(glance[-1]) > 2 * np.fmax.reduce(np.abs(glance[:-1]), initial=0):
-        return False
-    others = np.nan_to_num(floats(column)[:-1])
-    return bool(np.count_nonzero(others) >= 5 and abs(others.sum() / glance[-1] - 1) < 1e-4)
+def are_words(values: Sequence[str]) -> bool:
+    """Whether none of these is a number, and some are more than marks for a missing value."""
+    distinct = set(values)
+    return not any(map(_NUMBER.fullmatch, distinct)) and not all(map(_NO_VALUE.fullmatch, distinct))

@@ -1,15 +1,17 @@
 """From a call's arguments to its columns, before any row is read."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import replace
 
 import polars as pl
 
-from polars_fsel.core.arguments import Pick, display_name, pick, schema_of
+from polars_fsel.core.arguments import Pick, display_name, pick
 from polars_fsel.core.columns import (
     ANY_KIND,
     KINDS,
-    Frame,
+    Data,
     IntoColumn,
     IntoColumns,
     Kind,
@@ -17,27 +19,33 @@ from polars_fsel.core.columns import (
     roots_of,
     unused_name,
 )
-from polars_fsel.core.errors import ArgumentError, ArgumentTypeError, LimitError
+from polars_fsel.core.errors import ArgumentError, ArgumentTypeError, DataError, LimitError
+from polars_fsel.core.limits import MAX_COLUMNS
+from polars_fsel.scan.parts import common_schema, conform, naming_part, parts_of
 from polars_fsel.scan.source import Source
-
-MAX_COLUMNS = 100_000
 
 
 def resolve(
-    frame: Frame,
+    data: Data,
     target: IntoColumn | None,
     features: IntoColumns | None,
     *,
     kinds: Sequence[Kind] = ANY_KIND,
     target_kinds: Sequence[Kind] | None = ANY_KIND,
     also: Sequence[IntoColumn] = (),
-    **roles: IntoColumns | None,
+    group_by: IntoColumns | None = None,
+    roles: Mapping[str, IntoColumn] | None = None,
+    executor: Executor | None = None,
 ) -> Source:
     """Check and name the target, the features, and the columns in other `roles`.
 
     `also` names features beyond `features`. `target_kinds=None` makes the target optional.
     """
-    schema = schema_of(frame)
+    schema = common_schema(data)
+    if executor is not None and not callable(getattr(executor, "submit", None)):
+        raise ArgumentTypeError(
+            f"`executor` must be a `concurrent.futures.Executor`; got {type(executor).__name__}"
+        )
     if not isinstance(target, str | pl.Expr | None):
         raise ArgumentTypeError(
             f"`target` is the name of one of the frame's columns, or an expression; got a "
@@ -48,7 +56,9 @@ def resolve(
         raise ArgumentError(f"`target` must be one column; got {len(targets)}")
     for column in targets:
         require_kind(column.name, column.dtype, target_kinds or ANY_KIND, "the target")
-    role_picks = {role: pick(items, schema) for role, items in roles.items()}
+    role_picks = {role: pick(items, schema) for role, items in (roles or {}).items()}
+    if grouping := pick(group_by, schema):
+        role_picks["group_by"] = grouping
     others = targets + [column for columns in role_picks.values() for column in columns]
     for role, columns in role_picks.items():
         for column in columns:
@@ -84,7 +94,7 @@ def resolve(
     target_name = take(targets[0]) if targets else None
     role_names = {role: list(dict.fromkeys(map(take, c))) for role, c in role_picks.items()}
     names = [take(column) for column in picks]
-    named = {name for name, column in zip(names, picks, strict=True) if column.named}
+    named = frozenset(name for name, column in zip(names, picks, strict=True) if column.named)
     names = list(dict.fromkeys(defaults + names)) if names else defaults
     unfit = {kind for kind in set(map(type, dtypes.values())) if KINDS.get(kind) not in kinds}
     unsuited = [name for name in names if type(dtypes[name]) in unfit] if unfit else []
@@ -94,9 +104,33 @@ def resolve(
             f"{len(suited):,} features are past the limit of {MAX_COLUMNS:,}. "
             "Score them in blocks with `features=`, and keep the best of each"
         )
+    parts = tuple(parts_of(data))
+    source = Source(
+        parts, dtypes, target_name, suited, named, computed, role_names, unsuited, executor
+    )
+    if len(parts) > 1:
+        source = _with_common_types(source, schema)
     if computed:
-        frame = frame.with_columns(e.alias(name) for name, e in computed.items())
-    return Source(frame, dtypes, target_name, suited, named, computed, role_names, unsuited)
+        added = [expression.alias(name) for name, expression in computed.items()]
+        source = source.map_parts(lambda part: part.with_columns(added))
+    return source
+
+
+def _with_common_types(source: Source, schema: dict[str, pl.DataType]) -> Source:
+    """Make sure that the parts give what they would give joined end to end."""
+    for name, expression in source.computed.items():
+        if not expression.meta.is_row_separable(schema=schema):
+            raise DataError(
+                f"the expression for {name!r} depends on other rows, as a mean or a rank does, so "
+                "it would differ from part to part. Write its constants out"
+            )
+    keys = [name for names in source.roles.values() for name in names]
+    used = source.roots(*source.features, *source.required, *source.unsuited_text(), *keys)
+    parts = []
+    for index, part in enumerate(source.parts):
+        with naming_part(index, len(source.parts)):
+            parts.append(conform(part, {name: schema[name] for name in used}))
+    return replace(source, parts=tuple(parts))
 
 
 def _spelling(expression: pl.Expr) -> str:

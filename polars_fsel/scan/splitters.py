@@ -1,105 +1,31 @@
-"""Which fold a row is in. The hash is our own, so it never changes with Polars'."""
+"""Splitters: which block each row is in, and which blocks make the training and test sets.
+
+The hash that deals the rows is our own, so that it never changes with Polars'.
+"""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, TypeVar
 
+import numpy as np
 import polars as pl
 
-from polars_fsel.core.columns import col, is_present
+from polars_fsel.core.columns import col
 from polars_fsel.core.errors import DataError
+from polars_fsel.scan.batch import Batch, factorize
+from polars_fsel.scan.distinct import Distinct, DistinctReducer
+from polars_fsel.scan.driver import scan
+from polars_fsel.scan.reducer import Reducer, TaskReducer, keyed
 from polars_fsel.scan.source import Source
 
+S = TypeVar("S")
+R = TypeVar("R")
+
 DEFAULT_FOLDS = 10
-ALL = "all"  # The label of the rows when there are no folds.
-HELD = "\0held"  # And of a held-out share.
+HELD = "\0held"  # The label of a held-out share.
 _GOLDEN = 0x9E3779B97F4A7C15
-
-
-def _u64(value: int) -> pl.Expr:
-    return pl.lit(value % 2**64, pl.UInt64)
-
-
-def _mix(x: pl.Expr, seed: int) -> pl.Expr:
-    """Multiply, fold the high half down, and multiply again; products wrap."""
-    x = (x + _u64((int(seed) + 1) * 0xD1B54A32D192ED03)) * _u64(_GOLDEN)
-    return x.xor(x // _u64(2**32)) * _u64(0xBF58476D1CE4E5B9) // _u64(2**32)
-
-
-def dealt(position: pl.Expr, folds: int, seed: int) -> pl.Expr:
-    """Each run of `folds` positions goes once round the folds, from a random start."""
-    position, count = position.cast(pl.UInt64), _u64(int(folds))
-    return (position + _mix(position // count, seed)) % count
-
-
-def _held_out(position: pl.Expr, share: float, seed: int) -> pl.Expr:
-    """A share of the positions, spread evenly by the golden ratio so that no period lines up."""
-    start = (int(seed) + 1) * 0xD1B54A32D192ED03
-    turn = position.cast(pl.UInt64) * _u64(_GOLDEN) + _u64(start)
-    return turn < _u64(min(int(share * 2**64), 2**64 - 1))
-
-
-def group_values(source: Source) -> pl.Series:
-    (name,) = source.roles["groups"]
-    assert source.target is not None
-    rows = source.frame.lazy().filter(is_present(source.typed(source.target)))
-    return rows.select(groups=col(name).unique()).collect().to_series()
-
-
-@dataclass(frozen=True)
-class Splitter:
-    """A rule for folds. Cross-products can be merged when their `rule` is the same."""
-
-    rule: str = ""
-    count: int = 0
-    seed: int = 0
-    column: str | None = None
-    groups: pl.Series | None = None
-    share: float | None = None
-    """Of rows to hold out. One scan must split them, since the next may see another order."""
-
-    @classmethod
-    def of(cls, source: Source, count: int, seed: int, groups: Sequence[pl.Series]) -> "Splitter":
-        if "folds" in source.roles:
-            return cls("the ids in a column", column=source.roles["folds"][0])
-        if not groups:
-            return cls(f"{count} folds", count, seed)
-        (name,), values = source.roles["groups"], pl.concat(groups).unique().sort()
-        if len(values) < 2:
-            raise DataError(f"folds need at least two groups, and {name!r} has {len(values)}")
-        digest = hashlib.sha256(repr((seed, values.to_list())).encode()).hexdigest()[:8]
-        return cls(f"{count} folds of the groups {digest}", count, seed, name, values)
-
-    def label(self, position: pl.Expr) -> pl.Expr:
-        """Each row's fold, from its position among the usable rows, or its id in the column."""
-        fold = self._fold(position)
-        if self.share is None:
-            return fold
-        held = _held_out(position, self.share, self.seed)
-        return pl.when(held).then(pl.lit(HELD)).otherwise(fold.cast(pl.String))
-
-    def _fold(self, position: pl.Expr) -> pl.Expr:
-        if self.column is None:
-            return dealt(position, self.count, self.seed) if self.count else pl.lit(ALL)
-        if self.groups is None:
-            return col(self.column).cast(pl.String)
-        folds = pl.select(dealt(pl.int_range(len(self.groups)), self.count, self.seed))
-        return col(self.column).replace_strict(self.groups, folds.to_series())
-
-    def name(self, label: object) -> str:
-        if label is None:
-            raise DataError(f"the folds column {self.column!r} has missing values; fill them")
-        return str(label)
-
-    def splits(self, blocks: Sequence[str]) -> list["Split"]:
-        """Each block in turn is the test set, and the others are the training set."""
-        if len(blocks) < 2:
-            raise DataError(
-                "cross-validation needs at least two folds with rows. "
-                "Give `folds=` to `cross_products`, or check the column of folds"
-            )
-        return [Split([other for other in blocks if other != block], [block]) for block in blocks]
 
 
 class Split(NamedTuple):
@@ -107,3 +33,207 @@ class Split(NamedTuple):
 
     training: list[str]
     test: list[str]
+
+
+class Splitter:
+    """This one puts every row in one block, and leaves out each block of stored folds in turn."""
+
+    @property
+    def rule(self) -> str:
+        """Cross-products can be merged when theirs is the same."""
+        return ""
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Those that decide a row's block."""
+        return ()
+
+    @property
+    def by_position(self) -> bool:
+        return False
+
+    @property
+    def least_blocks(self) -> int:
+        """As far as is known before a scan."""
+        return 1
+
+    def block(self, position: pl.Expr) -> pl.Expr:
+        """Each row's block, from `columns`, or its position among the usable rows."""
+        return pl.lit("all")
+
+    def splits(self, blocks: Sequence[str]) -> list[Split]:
+        if len(blocks) < 2:
+            raise DataError(
+                "cross-validation needs at least two folds with rows. "
+                "Give `folds=` to `cross_products`, or check the column of folds"
+            )
+        return [Split([other for other in blocks if other != block], [block]) for block in blocks]
+
+    def label(self, block: object) -> str:
+        if block is None:
+            raise DataError(f"the folds column {self.columns[0]!r} has missing values; fill them")
+        return str(block)
+
+    def partition(self, batch: Batch) -> list[tuple[str, Batch]]:
+        """A batch's rows, by the label of their block."""
+        if not batch.height:
+            return []
+        if not self.columns and not self.by_position:
+            return [("all", batch)]
+        position = pl.int_range(batch.start, batch.start + batch.height)
+        codes, blocks = factorize(batch.rows.select(self.block(position)).to_series().alias(""))
+        # NumPy sorts narrow integers by radix.
+        order = np.argsort(codes.astype(np.min_scalar_type(len(blocks))), kind="stable")
+        rows = np.split(order, np.cumsum(np.bincount(codes))[:-1])
+        return [(self.label(b), batch.take(own)) for b, own in zip(blocks, rows, strict=True)]
+
+
+@dataclass(frozen=True)
+class NumberedFolds(Splitter):
+    count: int
+    seed: int
+
+    by_position = True
+
+    @property
+    def rule(self) -> str:
+        return f"{self.count} folds"
+
+    @property
+    def least_blocks(self) -> int:
+        return self.count
+
+    def block(self, position: pl.Expr) -> pl.Expr:
+        return _dealt(position, self.count, self.seed)
+
+
+@dataclass(frozen=True, eq=False)
+class FoldColumn(Splitter):
+    """Folds that the user has given as a column of ids."""
+
+    column: str
+
+    @property
+    def rule(self) -> str:
+        return "the ids in a column"
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.column,)
+
+    def block(self, position: pl.Expr) -> pl.Expr:
+        return col(self.column).cast(pl.String)
+
+
+@dataclass(frozen=True, eq=False)
+class GroupFolds(FoldColumn):
+    """Folds that each group is dealt into whole."""
+
+    groups: pl.Series
+    count: int
+    seed: int
+
+    @classmethod
+    def of(cls, source: Source, column: str, count: int, seed: int) -> "GroupFolds":
+        """One scan, to find the groups that have a target."""
+        with_target = replace(source, complete=(), weights=None)
+        groups = scan(with_target, _GroupReducer({column: 2**62}, source.dtypes))[column].values
+        if len(groups) < 2:
+            raise DataError(f"folds need at least two groups, and {column!r} has {len(groups)}")
+        return cls(column, groups.sort(), count, seed)
+
+    @property
+    def rule(self) -> str:
+        digest = hashlib.sha256(repr((self.seed, self.groups.to_list())).encode()).hexdigest()
+        return f"{self.count} folds of the groups {digest[:8]}"
+
+    @property
+    def least_blocks(self) -> int:
+        return self.count
+
+    def block(self, position: pl.Expr) -> pl.Expr:
+        folds = pl.select(_dealt(pl.int_range(len(self.groups)), self.count, self.seed))
+        return col(self.column).replace_strict(self.groups, folds.to_series())
+
+
+class _GroupReducer(DistinctReducer):
+    def reduce_column(self, batch: Batch, name: str) -> Distinct:
+        """A missing value is a group too."""
+        return Distinct(batch.column(name).unique(), self._limits[name])
+
+
+@dataclass(frozen=True)
+class HeldOutShare(Splitter):
+    """Puts a share of the rows in the block HELD, and the rest where `folds` does."""
+
+    folds: Splitter
+    share: float
+    seed: int
+
+    by_position = True
+
+    @property
+    def rule(self) -> str:
+        return self.folds.rule
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.folds.columns
+
+    @property
+    def least_blocks(self) -> int:
+        return self.folds.least_blocks
+
+    def block(self, position: pl.Expr) -> pl.Expr:
+        # Steps of the golden ratio spread the share evenly, and no period lines up with them.
+        turn = position.cast(pl.UInt64) * _u64(_GOLDEN) + _start(self.seed)
+        held = turn < _u64(min(int(self.share * 2**64), 2**64 - 1))
+        fold = self.folds.block(position).cast(pl.String)
+        return pl.when(held).then(pl.lit(HELD)).otherwise(fold)
+
+    def splits(self, blocks: Sequence[str]) -> list[Split]:
+        return self.folds.splits(blocks)
+
+
+class ByBlock(TaskReducer[dict[str, S], dict[str, R]]):
+    """Any reducer, on each of a splitter's blocks. The result is in order of the labels."""
+
+    def __init__(self, splitter: Splitter, reducer: Reducer[S, R]) -> None:
+        self._splitter, self._reducer = splitter, reducer
+        self.columns = [*reducer.columns, *splitter.columns]
+        self.needs_positions = splitter.by_position
+
+    def empty(self) -> dict[str, S]:
+        return {}
+
+    def tasks(self, batch: Batch, total: dict[str, S]) -> Iterator[Callable[[], dict[str, S]]]:
+        for label, rows in self._splitter.partition(batch):
+            yield partial(keyed, label, partial(self._reducer.reduce, rows))
+
+    def merge(self, total: dict[str, S], later: dict[str, S]) -> dict[str, S]:
+        for label, state in later.items():
+            total[label] = self._reducer.merge(total[label], state) if label in total else state
+        return total
+
+    def finish(self, total: dict[str, S]) -> dict[str, R]:
+        return {label: self._reducer.finish(total[label]) for label in sorted(total)}
+
+
+def _u64(value: int) -> pl.Expr:
+    return pl.lit(value % 2**64, pl.UInt64)
+
+
+def _start(seed: int) -> pl.Expr:
+    return _u64((int(seed) + 1) * 0xD1B54A32D192ED03)
+
+
+def _mix(x: pl.Expr, seed: int) -> pl.Expr:
+    """Multiply, fold the high half down, and multiply again; products wrap."""
+    x = (x + _start(seed)) * _u64(_GOLDEN)
+    return x.xor(x // _u64(2**32)) * _u64(0xBF58476D1CE4E5B9) // _u64(2**32)
+
+
+def _dealt(position: pl.Expr, folds: int, seed: int) -> pl.Expr:
+    """Each run of `folds` positions goes once round the folds, from a random start."""
+    position, count = position.cast(pl.UInt64), _u64(int(folds))
+    return (position + _mix(position // count, seed)) % count

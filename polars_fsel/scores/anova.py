@@ -1,6 +1,7 @@
 """One-way analysis of variance, with the groups on either side."""
 
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from functools import partial
 from typing import Literal, TypeAlias
 
@@ -10,8 +11,8 @@ import polars as pl
 from polars_fsel.core.columns import (
     MAX_LABELS,
     NUMERIC,
+    Data,
     Frame,
-    FrameT,
     IntoColumn,
     IntoColumns,
     Typed,
@@ -23,14 +24,13 @@ from polars_fsel.core.columns import (
 from polars_fsel.core.errors import check_choice
 from polars_fsel.core.numerics import Array
 from polars_fsel.core.pvalues import f_log_p
-from polars_fsel.scan.levels import too_many_groups
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.source import Source
 from polars_fsel.scores.variance import exact_variance
-from polars_fsel.stats.moments import Job, scan_moments
+from polars_fsel.stats.moments import CellMoments, MomentReducer, scan_moments
 from polars_fsel.tables.builder import CONSTANT, CONSTANT_TARGET, INFINITE, NO_ROWS, ScoreTable
 from polars_fsel.tables.expressions import complete_rows, field
-from polars_fsel.tables.run import Score, score_table
+from polars_fsel.tables.run import Score, lazy_if_lazy, score_table
 
 Side: TypeAlias = Literal["auto", "feature", "target"]
 _SIDES = ("auto", "feature", "target")
@@ -77,14 +77,16 @@ def anova_f_expr(feature: pl.Expr, target: IntoColumn, *, groups: Side = "auto")
     return with_dtypes([feature, target], build)
 
 
+@lazy_if_lazy
 def anova_f(
-    frame: FrameT,
+    frame: Data,
     target: IntoColumn,
     features: IntoColumns | None = None,
     *,
     groups: Side = "auto",
     group_by: IntoColumns | None = None,
-) -> FrameT:
+    executor: Executor | None = None,
+) -> Frame:
     """Each feature's one-way F test against the target, smallest p-value first.
 
     F = (ss_between / df_between) / (ss_within / df_within). The groups are the categorical or
@@ -96,24 +98,27 @@ def anova_f(
     [('x', 13.5, 1, 4)]
     """
     return score_table(
-        frame, anova_source(frame, target, features, groups, group_by), anova_score(groups)
+        frame,
+        anova_source(frame, target, features, groups, group_by, executor),
+        anova_score(groups),
     )
 
 
 def anova_source(
-    frame: Frame,
+    frame: Data,
     target: IntoColumn,
     features: IntoColumns | None,
     groups: Side = "auto",
     group_by: IntoColumns | None = None,
+    executor: Executor | None = None,
 ) -> Source:
     """One side must be numeric, so the target's kind decides which features apply."""
-    source = resolve(frame, target, features, group_by=group_by)
+    source = resolve(frame, target, features, group_by=group_by, executor=executor)
     assert source.target is not None
     if groups == "feature":
         require_kind(source.target, source.dtypes[source.target], NUMERIC, "the target")
     elif groups == "target" or source.is_text(source.target):
-        return resolve(frame, target, features, kinds=NUMERIC, group_by=group_by)
+        return resolve(frame, target, features, kinds=NUMERIC, group_by=group_by, executor=executor)
     return source
 
 
@@ -132,46 +137,34 @@ def _fill(source: Source, groups: Side) -> ScoreTable:
     dtypes, target = source.dtypes, source.dtypes[source.target]
     kinds = {type(dtypes[name]): dtypes[name] for name in source.features}
     sides = {kind: _feature_is_groups(dtype, target, groups) for kind, dtype in kinds.items()}
-    jobs = anova_jobs(
+    tests = anova_reducers(
         source,
         [name for name in source.features if not sides[type(dtypes[name])]],
         [name for name in source.features if sides[type(dtypes[name])]],
     )
-    scores = ScoreTable(source, scan_moments(source, [job for _, job in jobs]))
-    for names, job in jobs:
-        put_anova(scores, names, job)
+    census, keys, results = scan_moments(source, *(reducer for _, reducer in tests))
+    scores = ScoreTable(source, census, keys)
+    for (names, reducer), cells in zip(tests, results, strict=True):
+        assert reducer.classes is not None
+        put_anova(scores, names, reducer.classes, cells)
     return scores
 
 
-def anova_jobs(
-    source: Source, values: Sequence[str], groups: Sequence[str]
-) -> list[tuple[list[str], Job]]:
-    """Jobs for features that the target splits, and for those that split the target."""
+def anova_reducers(
+    source: Source, values: Sequence[str], classes: Sequence[str]
+) -> list[tuple[list[str], MomentReducer]]:
+    """Features with their reducer: `values` are split by the target, and `classes` split it."""
     assert source.target is not None
-    jobs = [([name], Job([source.target], classes=name)) for name in groups]
-    return [(list(values), Job(values, classes=source.target)), *jobs] if values else jobs
+    tests = [([name], MomentReducer(source, [source.target], classes=name)) for name in classes]
+    if values:
+        tests.insert(0, (list(values), MomentReducer(source, values, classes=source.target)))
+    return tests
 
 
 @np.errstate(all="ignore")
-def put_anova(scores: ScoreTable, names: list[str], job: Job) -> None:
-    assert job.classes is not None
-    by_target = job.classes == scores.source.target
-    if by_target and job.levels.overflowed:
-        raise too_many_groups([job.classes])
-    cells, group = job.moments, job.group_of_cell
-    width = scores["n"].shape[1]
-    slots = (np.arange(len(names))[:, None] * width + group).ravel()
-
-    def total(values: Array) -> Array:
-        return np.bincount(slots, values.ravel(), len(names) * width).reshape(len(names), width)
-
-    seen = cells.n > 0
-    n, k = total(cells.n), total(seen)
-    base = np.full(n.size, np.nan)
-    base[slots[seen.ravel()]] = cells.origin[seen]
-    means = np.where(seen, (cells.origin - base[slots].reshape(seen.shape)) + cells.offset, 0)
-    grand = total(cells.n * means) / np.maximum(n, 1)
-    between, within = total(cells.n * (means - grand[:, group]) ** 2), total(cells.ss)
+def put_anova(scores: ScoreTable, names: list[str], classes: str, cells: CellMoments) -> None:
+    by_target = classes == scores.source.target
+    n, k, between, within = _sums_of_squares(cells, scores["n"].shape[1])
 
     finite = np.isfinite(between + within)
     known = np.where(finite & (n > 0), 1, np.nan)
@@ -196,8 +189,30 @@ def put_anova(scores: ScoreTable, names: list[str], job: Job) -> None:
     scores.note(names, n == k, f"the {side} has no groups: no value repeats. For numbers, use `r2`")
     scores.note(names, k == 1, CONSTANT_TARGET if by_target else CONSTANT)
     scores.note(names, between + within == 0, CONSTANT if by_target else CONSTANT_TARGET)
-    if not scores.source.is_text(job.classes):
+    if not scores.source.is_text(classes):
         many = f"each value of the {side} was taken as a group. For numbers, use `r2`"
         scores.note(names, k > MAX_LABELS, many)
-    if not by_target:
-        scores.check_levels(names[0], len(job.levels))
+    if cells.too_many_classes:
+        scores.void(names[0], scores.source.past_level_limit(classes))
+
+
+def _sums_of_squares(cells: CellMoments, groups: int) -> tuple[Array, Array, Array, Array]:
+    """By (column, group): the rows, the classes, and the sums of squares between and within."""
+    moments, group_of_cell = cells.moments, cells.group_of_cell
+    columns = len(moments.n)
+    slots = np.arange(columns)[:, None] * groups + group_of_cell
+
+    def total(by_cell: Array) -> Array:
+        return np.bincount(slots.ravel(), by_cell.ravel(), columns * groups).reshape(
+            columns, groups
+        )
+
+    seen = moments.n > 0
+    n, k = total(moments.n), total(seen)
+    # Measure the class means from one class's origin, which keeps the digits of a shifted column.
+    origin = np.full(n.size, np.nan)
+    origin[slots[seen]] = moments.origin[seen]
+    means = np.where(seen, (moments.origin - origin[slots]) + moments.offset, 0)
+    grand_mean = total(moments.n * means) / np.maximum(n, 1)
+    between = total(moments.n * (means - grand_mean[:, group_of_cell]) ** 2)
+    return n, k, between, total(moments.ss)

@@ -1,29 +1,36 @@
 """Correlations between features."""
 
+from concurrent.futures import Executor
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import polars as pl
 
-from polars_fsel.core.columns import NUMERIC, FrameT, IntoColumns, floats, present, series
+from polars_fsel.core.columns import NUMERIC, Data, Frame, IntoColumns, present, series
 from polars_fsel.core.errors import check_choice, check_number
-from polars_fsel.core.numerics import Array, best_first
+from polars_fsel.core.limits import check_square
+from polars_fsel.core.numerics import best_first
+from polars_fsel.scan.collect import Collect
+from polars_fsel.scan.driver import scan_with_census
 from polars_fsel.scan.resolve import resolve
-from polars_fsel.scan.source import Source, check_square
+from polars_fsel.scan.source import Source
 from polars_fsel.scores.r2 import METHODS, Method, r2_score
-from polars_fsel.stats.pairs import correlate
+from polars_fsel.stats.pairs import Correlations, PairReducer, correlate
 from polars_fsel.stats.ranks import with_ranks
-from polars_fsel.tables.run import any_table
+from polars_fsel.tables.run import any_table, lazy_if_lazy
 
 
+@lazy_if_lazy
 def correlations(
-    frame: FrameT,
+    frame: Data,
     features: IntoColumns | None = None,
     *,
     min_abs_r: float = 0,
     method: Method = "pearson",
     group_by: IntoColumns | None = None,
-) -> FrameT:
+    executor: Executor | None = None,
+) -> Frame:
     """Every pair of numeric features with its correlation `r`, strongest first.
 
     A pair uses the rows that have both. Where r is undefined it is null, and the pair is listed
@@ -36,15 +43,27 @@ def correlations(
     """
     check_number("min_abs_r", min_abs_r, 0, 1)
     check_choice("method", method, METHODS)
-    source = resolve(frame, None, features, kinds=NUMERIC, target_kinds=None, group_by=group_by)
+    source = resolve(
+        frame,
+        None,
+        features,
+        kinds=NUMERIC,
+        target_kinds=None,
+        group_by=group_by,
+        executor=executor,
+    )
     check_square(len(source.features))
     fields = {"feature": pl.String, "other": pl.String, "r": pl.Float64, "n": pl.Int64}
     return any_table(frame, source, fields, partial(_table, least=min_abs_r, method=method))
 
 
 def _table(source: Source, least: float, method: Method) -> pl.DataFrame:
-    r, n = correlate(source, source.features) if method == "pearson" else _spearman(source)
-    source.refuse_misread()  # A table of pairs has no row in which to note it.
+    if method == "pearson":
+        census, (r, n) = scan_with_census(source, PairReducer(source, source.features))
+    else:
+        census, rows = scan_with_census(source, Collect(source, source.features))
+        r, n = _spearman(source.given(census), rows.select(source.features))
+    census.refuse_misread()  # A table of pairs has no row in which to note it.
     listed = (r >= least) | (r <= -least) if least else np.ones(r.shape, bool)
     left, right = np.nonzero(np.triu(listed, 1))
     order = best_first(-np.abs(r[left, right]))
@@ -60,17 +79,12 @@ def _table(source: Source, least: float, method: Method) -> pl.DataFrame:
     )
 
 
-def _spearman(source: Source) -> tuple[Array, Array]:
+def _spearman(source: Source, rows: pl.DataFrame) -> Correlations:
     names = source.features
-    rows = source.whole(names + source.unsuited_text())[names]
-    ranks = with_ranks(rows, names)
-    r, n = correlate(Source(ranks, dict(ranks.schema), None, names), names)
+    r, n = correlate(source.in_memory(with_ranks(rows, names)), names)
     # Ranks must be taken again on the rows that a column with gaps leaves.
     for index, name in enumerate(names):
-        if (
-            present(series(rows, name)) is not None
-            and not np.isnan(floats(series(rows, name))).all()
-        ):
-            scores = r2_score("spearman").fill(Source(rows, source.dtypes, name, names))
+        if (kept := present(series(rows, name))) is not None and kept.any():
+            scores = r2_score("spearman").fill(replace(source.in_memory(rows), target=name))
             r[index] = r[:, index] = scores["r"][:, 0]
-    return r, n
+    return Correlations(r, n)

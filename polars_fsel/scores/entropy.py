@@ -1,18 +1,20 @@
 """Shannon entropy."""
 
 import math
+from concurrent.futures import Executor
 from functools import partial
 
 import polars as pl
 
-from polars_fsel.core.columns import FrameT, IntoColumns, with_dtypes
+from polars_fsel.core.columns import Data, Frame, IntoColumns, with_dtypes
 from polars_fsel.core.errors import ArgumentError, check_count, check_number
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.source import Source
-from polars_fsel.stats.counts import joint_counts
+from polars_fsel.stats.contingency import Contingency
 from polars_fsel.tables.builder import ScoreTable
+from polars_fsel.tables.counted import fill_from_counts
 from polars_fsel.tables.expressions import of_cells
-from polars_fsel.tables.run import Score, score_table
+from polars_fsel.tables.run import Score, lazy_if_lazy, score_table
 
 
 def nats_per_unit(base: float) -> float:
@@ -37,14 +39,16 @@ def entropy_expr(feature: pl.Expr, *, bins: int | None = None, base: float = mat
     return with_dtypes([feature], lambda x: of_cells(statistic, bins, x=x))
 
 
+@lazy_if_lazy
 def entropy(
-    frame: FrameT,
+    frame: Data,
     features: IntoColumns | None = None,
     *,
     bins: int | None = None,
     base: float = math.e,
     group_by: IntoColumns | None = None,
-) -> FrameT:
+    executor: Executor | None = None,
+) -> Frame:
     """Each feature's entropy, −Σ p log p over its classes, largest first.
 
     Every distinct value is a class, unless `bins` is given. Missing values are left out.
@@ -57,13 +61,13 @@ def entropy(
     """
     check_count("bins", bins, 2, optional=True)
     fill = partial(_fill, bins=bins, unit=nats_per_unit(base))
-    source = resolve(frame, None, features, target_kinds=None, group_by=group_by)
+    source = resolve(frame, None, features, target_kinds=None, group_by=group_by, executor=executor)
     return score_table(frame, source, Score({"entropy": pl.Float64, "levels": pl.Int64}, fill))
 
 
 def _fill(source: Source, bins: int | None, unit: float) -> ScoreTable:
-    scores = ScoreTable(source)
-    for names, tables in joint_counts(scores, source.features, bins):
+    def put(scores: ScoreTable, names: list[str], tables: Contingency) -> None:
         nats = tables.x.entropy()
         scores.put(names, entropy=nats / unit, key=-nats)
-    return scores
+
+    return fill_from_counts(source, source.features, bins, put)

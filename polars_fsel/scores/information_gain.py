@@ -1,35 +1,41 @@
 """Information gain, with numeric features cut by Fayyad and Irani's MDL rule."""
 
 import math
+from concurrent.futures import Executor
 from functools import partial
 
 import numpy as np
 import polars as pl
 from scipy.special import xlogy
 
-from polars_fsel.core.columns import FrameT, IntoColumn, IntoColumns, floats
+from polars_fsel.core.columns import Data, Frame, IntoColumn, IntoColumns, floats
 from polars_fsel.core.errors import check_count
 from polars_fsel.core.numerics import Array
+from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.source import Source
 from polars_fsel.scores.entropy import nats_per_unit
-from polars_fsel.stats.binning import ByEdges, Coder, coder_for
-from polars_fsel.stats.contingency import Contingency, Counts
-from polars_fsel.stats.counts import count, note_counts
+from polars_fsel.stats.binning import ByEdges, Codes, classify, is_classes
+from polars_fsel.stats.contingency import Contingency, CountTable
+from polars_fsel.stats.counts import count_table
+from polars_fsel.stats.mdl import mdl_edges
 from polars_fsel.tables.builder import ScoreTable
-from polars_fsel.tables.paired import each_pair, is_classes
-from polars_fsel.tables.run import Score, score_table
+from polars_fsel.tables.counted import note_counts
+from polars_fsel.tables.paired import fill_from_pairs
+from polars_fsel.tables.run import Score, lazy_if_lazy, score_table
 
 
+@lazy_if_lazy
 def information_gain(
-    frame: FrameT,
+    frame: Data,
     target: IntoColumn,
     features: IntoColumns | None = None,
     *,
     bins: int | None = 10,
     base: float = math.e,
     group_by: IntoColumns | None = None,
-) -> FrameT:
+    executor: Executor | None = None,
+) -> Frame:
     """Each feature's information gain, H(y) − H(y | x), ordered by its `adjusted` form.
 
     A numeric feature is cut where Fayyad and Irani's MDL rule says that a cut pays for itself;
@@ -45,7 +51,9 @@ def information_gain(
     [(1.0, 2)]
     """
     score = information_gain_score(bins, base)
-    return score_table(frame, resolve(frame, target, features, group_by=group_by), score)
+    return score_table(
+        frame, resolve(frame, target, features, group_by=group_by, executor=executor), score
+    )
 
 
 def information_gain_score(bins: int | None = 10, base: float = math.e) -> Score:
@@ -55,26 +63,19 @@ def information_gain_score(bins: int | None = 10, base: float = math.e) -> Score
     return Score(fields, partial(_fill, bins=bins, unit=nats_per_unit(base)))
 
 
-@np.errstate(all="ignore")
 def _fill(source: Source, bins: int | None, unit: float) -> ScoreTable:
-    scores = ScoreTable(source)
-    shared: dict[str, tuple[Array, int, Array]] = {}
-
-    def table(x: pl.Series, y: pl.Series) -> tuple[Counts, int]:
-        complete = len(y) == source.rows
-        target = shared.get(y.name) if complete else None
-        if target is None:
-            coder, counts = coder_for(y, bins), np.arange(len(y) + 1.0)
-            target = coder.encode(y), coder.size, xlogy(counts, counts)
-            if complete:
-                shared[y.name] = target
-        classes, width, xlogx = target
-        cut: Coder = (
-            coder_for(x, None) if is_classes(x) else ByEdges(_mdl_edges(floats(x), classes, xlogx))
+    def table(x: pl.Series, y: pl.Series, rows: Batch) -> CountTable:
+        # Features without gaps share the target's classes.
+        code_target = partial(_code_target, y, bins)
+        classes, xlogx = (
+            rows.shared("target", code_target) if len(y) == rows.height else code_target()
         )
-        return count(cut.encode(x), classes, cut.size, width), width
+        if is_classes(x):
+            return count_table(classify(x, None), classes)
+        return count_table(ByEdges(mdl_edges(floats(x), classes.values, xlogx)).encode(x), classes)
 
-    for names, counts in each_pair(scores, table):
+    @np.errstate(all="ignore")
+    def put(scores: ScoreTable, names: list[str], counts: list[CountTable]) -> None:
         tables = Contingency.of(counts, skip_missing=True)
         gain, adjusted = tables.information(), tables.adjusted_information()
         scores.put(
@@ -87,30 +88,10 @@ def _fill(source: Source, bins: int | None, unit: float) -> ScoreTable:
         )
         scores.note(names, tables.x.levels == 1, "one level: constant, or no cut pays for itself")
         note_counts(scores, names, tables)
-    return scores
+
+    return fill_from_pairs(source, table, put)
 
 
-def _mdl_edges(values: Array, classes: Array, xlogx: Array) -> Array:
-    from polars_fsel.stats.kernels import best_cut
-
-    order = np.argsort(values)
-    values, classes = values[order], classes[order]
-    edges, pending = [], [(0, len(values))]
-    while pending:
-        start, stop = pending.pop()
-        n, totals = stop - start, np.bincount(classes[start:stop])
-        cut, below, above = best_cut(
-            values[start:stop], classes[start:stop], xlogx, np.zeros_like(totals), totals.copy()
-        )
-        if cut == 0:
-            continue
-        left = np.bincount(classes[start : start + cut], minlength=len(totals))
-        k, k_below, k_above = (int(np.count_nonzero(c)) for c in (totals, left, totals - left))
-        whole = xlogx[n] - xlogx[totals].sum()
-        delta = math.log(3**k - 2) - (
-            k * whole / n - k_below * below / cut - k_above * above / (n - cut)
-        )
-        if k > 1 and whole - below - above > math.log(n - 1) + delta:
-            edges.append(values[start + cut])
-            pending += [(start, start + cut), (start + cut, stop)]
-    return np.sort(np.array(edges, np.float64))
+def _code_target(y: pl.Series, bins: int | None) -> tuple[Codes, Array]:
+    counts = np.arange(len(y) + 1.0)
+    return classify(y, bins), xlogy(counts, counts)

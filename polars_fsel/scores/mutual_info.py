@@ -1,21 +1,24 @@
 """Mutual information with the target."""
 
 import math
-from functools import partial
+from concurrent.futures import Executor
 from typing import Literal
 
+import numpy as np
 import polars as pl
 
-from polars_fsel.core.columns import FrameT, IntoColumn, IntoColumns, with_dtypes
+from polars_fsel.core.columns import Data, Frame, IntoColumn, IntoColumns, with_dtypes
 from polars_fsel.core.errors import check_choice, check_count
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.source import Source
 from polars_fsel.scores.entropy import nats_per_unit
-from polars_fsel.stats.counts import joint_counts
-from polars_fsel.stats.knn import put_knn
-from polars_fsel.tables.builder import ScoreTable
+from polars_fsel.stats.contingency import Contingency
+from polars_fsel.stats.knn import KnnEstimate, knn_information
+from polars_fsel.tables.builder import CONSTANT, CONSTANT_TARGET, NO_ROWS, TOO_FEW, ScoreTable
+from polars_fsel.tables.counted import fill_from_counts
 from polars_fsel.tables.expressions import lift, of_cells
-from polars_fsel.tables.run import Score, score_table
+from polars_fsel.tables.paired import fill_from_pairs
+from polars_fsel.tables.run import Score, lazy_if_lazy, score_table
 
 
 def mutual_info_expr(
@@ -36,8 +39,9 @@ def mutual_info_expr(
     return with_dtypes([feature, target], lambda x, y: of_cells(statistic, bins, x=x, y=y))
 
 
+@lazy_if_lazy
 def mutual_info(
-    frame: FrameT,
+    frame: Data,
     target: IntoColumn,
     features: IntoColumns | None = None,
     *,
@@ -47,7 +51,8 @@ def mutual_info(
     neighbors: int = 3,
     seed: int = 0,
     group_by: IntoColumns | None = None,
-) -> FrameT:
+    executor: Executor | None = None,
+) -> Frame:
     """Each feature's mutual information with the target, Σ p(x, y) log(p(x, y) / (p(x) p(y))).
 
     The order is by `adjusted`, the information less its mean under shuffling, so many levels
@@ -63,7 +68,9 @@ def mutual_info(
     [('b', 1.0), ('a', 0.0)]
     """
     score = mutual_info_score(bins, base, estimator, neighbors, seed)
-    return score_table(frame, resolve(frame, target, features, group_by=group_by), score)
+    return score_table(
+        frame, resolve(frame, target, features, group_by=group_by, executor=executor), score
+    )
 
 
 def mutual_info_score(
@@ -77,14 +84,15 @@ def mutual_info_score(
     check_choice("estimator", estimator, ("plugin", "knn"))
     check_count("neighbors", neighbors, 1)
     check_count("seed", seed)
-    put = partial(_put_plugin, bins=bins)
-    if estimator == "knn":
-        put = partial(put_knn, neighbors=neighbors, seed=seed)
     unit = nats_per_unit(base)
 
     def fill(source: Source) -> ScoreTable:
-        scores = ScoreTable(source)
-        put(scores)
+        if estimator == "knn":
+            scores = fill_from_pairs(
+                source, lambda x, y, _: knn_information(x, y, neighbors, seed), _put_knn
+            )
+        else:
+            scores = fill_from_counts(source, source.features, bins, _put_plugin)
         nats, adjusted = scores["mutual_info"], scores["adjusted"]
         scores.put(
             source.features, mutual_info=nats / unit, adjusted=adjusted / unit, key=-adjusted
@@ -94,6 +102,14 @@ def mutual_info_score(
     return Score({"mutual_info": pl.Float64, "adjusted": pl.Float64, "levels": pl.Int64}, fill)
 
 
-def _put_plugin(scores: ScoreTable, bins: int | None) -> None:
-    for names, tables in joint_counts(scores, scores.features, bins):
-        scores.put(names, mutual_info=tables.information(), adjusted=tables.adjusted_information())
+def _put_plugin(scores: ScoreTable, names: list[str], tables: Contingency) -> None:
+    scores.put(names, mutual_info=tables.information(), adjusted=tables.adjusted_information())
+
+
+def _put_knn(scores: ScoreTable, names: list[str], estimates: list[KnnEstimate]) -> None:
+    nats, adjusted, n, x_varies, y_varies = np.array(estimates, np.float64).T
+    scores.put(names, mutual_info=np.maximum(nats, 0), adjusted=adjusted)
+    scores.note(names, n == 0, NO_ROWS)
+    scores.note(names, x_varies == 0, CONSTANT)
+    scores.note(names, y_varies == 0, CONSTANT_TARGET)
+    scores.note(names, np.isnan(nats), TOO_FEW)

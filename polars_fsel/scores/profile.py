@@ -1,26 +1,33 @@
 """How each column will be treated, and why."""
 
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import NamedTuple
+
 import numpy as np
 import polars as pl
 
 from polars_fsel.core.columns import (
     MAX_LABELS,
-    FrameT,
+    Data,
+    Frame,
     IntoColumn,
     IntoColumns,
     are_labels,
-    every_series,
     floats,
     kind_of,
-    present,
 )
-from polars_fsel.scan.levels import MAX_GROUPS
+from polars_fsel.core.limits import MAX_GROUPS
+from polars_fsel.scan.batch import Batch
+from polars_fsel.scan.census import CensusReducer
+from polars_fsel.scan.distinct import DistinctReducer
+from polars_fsel.scan.driver import scan, scan_with_census
+from polars_fsel.scan.reducer import ColumnReducer, Together
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.source import Source, names_or_ids
 from polars_fsel.stats.products.terms import MAX_LEVELS
-from polars_fsel.stats.sample import more_distinct
 from polars_fsel.tables.builder import CONSTANT, INFINITE, Fields
-from polars_fsel.tables.run import any_table
+from polars_fsel.tables.run import any_table, lazy_if_lazy
 
 _FIELDS: Fields = {
     **dict.fromkeys(("feature", "role", "dtype", "kind"), pl.String),
@@ -29,13 +36,15 @@ _FIELDS: Fields = {
 }
 
 
+@lazy_if_lazy
 def profile(
-    frame: FrameT,
+    frame: Data,
     target: IntoColumn | None = None,
     features: IntoColumns | None = None,
     *,
     group_by: IntoColumns | None = None,
-) -> FrameT:
+    executor: Executor | None = None,
+) -> Frame:
     """How each column will be treated, and why. The target comes first, then the frame's order.
 
     `kind` is "numeric", "labels" or "categorical". `levels` counts distinct values, for numbers
@@ -48,70 +57,90 @@ def profile(
     >>> df.fsel.profile().select("feature", "kind", "missing", "levels").rows()
     [('row', 'numeric', 0, 5), ('g', 'categorical', 1, 2)]
     """
-    source = resolve(frame, target, features, target_kinds=None, group_by=group_by)
+    source = resolve(
+        frame, target, features, target_kinds=None, group_by=group_by, executor=executor
+    )
     return any_table(frame, source, _FIELDS, _table)
 
 
-class _Column:
-    def __init__(self, empty: pl.Series) -> None:
-        self.text = kind_of(empty.dtype) == "categorical"
-        self.most = MAX_GROUPS if self.text else MAX_LABELS
-        self.distinct, self.n, self.finite = empty, 0, True
-        self.counts_rows, self._last = empty.dtype.is_integer(), -np.inf
+class _Summary(NamedTuple):
+    n: int = 0
+    finite: bool = True
+    rises: bool = False
+    """Whether it is integers that rise in every row, from `first` to `last`."""
+    first: float = np.nan
+    last: float = np.nan
 
-    def see(self, column: pl.Series) -> None:
-        kept = present(column)
-        self.n += len(column) if kept is None else int(kept.sum())
-        self.distinct = more_distinct(self.distinct, column, self.most)
+
+class _SummaryReducer(ColumnReducer[_Summary]):
+    def empty_column(self, name: str) -> _Summary:
+        return _Summary()
+
+    def reduce_column(self, batch: Batch, name: str) -> _Summary:
+        column = batch.column(name)
         if column.dtype.is_float():
-            self.finite &= not np.isinf(floats(column)).any()
-        if self.counts_rows:
             values = floats(column)
-            self.counts_rows = bool((np.diff(values, prepend=self._last) > 0).all())
-            self._last = values[-1]
+            return _Summary(len(values) - int(np.isnan(values).sum()), not np.isinf(values).any())
+        n = len(column) - column.null_count()
+        if not column.dtype.is_integer() or column.has_nulls():
+            return _Summary(n)
+        values = floats(column)
+        return _Summary(n, True, bool((values[1:] > values[:-1]).all()), values[0], values[-1])
 
-    def kind(self) -> str:
-        if self.text:
-            return "categorical"
-        labels = self.n > 0 and are_labels(floats(self.distinct), self.n)
-        return "labels" if labels or self.distinct.dtype == pl.Boolean else "numeric"
+    def merge_column(self, total: _Summary, later: _Summary) -> _Summary:
+        rises = total.rises and later.rises and total.last < later.first
+        finite = total.finite and later.finite
+        return _Summary(total.n + later.n, finite, rises, total.first, later.last)
 
-    def note(self, rows: int, is_target: bool) -> str | None:
-        levels = len(self.distinct)
-        if levels < 2 or not self.finite:
-            return INFINITE if not self.finite else CONSTANT if levels else "all missing"
-        if is_target:
-            return "taken as " + ("numbers" if self.kind() == "numeric" else "classes")
-        if self.text and (reason := names_or_ids(levels, rows)):
-            return f"{reason}: set aside where there is a target, unless named"
-        if self.text and levels > MAX_LEVELS:
-            return f"more than {MAX_LEVELS} levels: set aside in models, unless named"
-        if self.counts_rows and rows >= 5:
-            return "rises in every row, like a row counter or ID: used as a number unless left out"
-        return None
+
+def _kind(distinct: pl.Series, n: int) -> str:
+    if kind_of(distinct.dtype) == "categorical":
+        return "categorical"
+    labels = n > 0 and are_labels(floats(distinct), n)
+    return "labels" if labels or distinct.dtype == pl.Boolean else "numeric"
+
+
+def _note(summary: _Summary, kind: str, levels: int, rows: int, is_target: bool) -> str | None:
+    if levels < 2 or not summary.finite:
+        return INFINITE if not summary.finite else CONSTANT if levels else "all missing"
+    if is_target:
+        return "taken as " + ("numbers" if kind == "numeric" else "classes")
+    if kind == "categorical" and (reason := names_or_ids(levels, rows)):
+        return f"{reason}: set aside where there is a target, unless named"
+    if kind == "categorical" and levels > MAX_LEVELS:
+        return f"more than {MAX_LEVELS} levels: set aside in models, unless named"
+    if summary.rises and rows >= 5:
+        return "rises in every row, like a row counter or ID: used as a number unless left out"
+    return None
 
 
 def _table(source: Source) -> pl.DataFrame:
-    first = [] if source.target is None else [source.target]
-    empty = every_series(source.empty(first + source.features))
-    columns = {name: _Column(column) for name, column in empty.items()}
-    for batch in source.batches(list(columns)):
-        for name, column in every_series(batch).items():
-            columns[name].see(column)
-    misread = source.misread()
-    rows: list[tuple[object, ...]] = [
-        (
-            name,
-            "target" if name == source.target else "feature",
-            type(source.dtypes[name]).__name__,
-            column.kind(),
-            source.skipped if name == source.target else source.rows - column.n,
-            len(column.distinct) if len(column.distinct) <= column.most else None,
-            column.n,
-            misread.get(name) or column.note(source.rows, name == source.target),
+    names = list(dict.fromkeys([*source.required, *source.features]))
+    numbers = {name: MAX_LABELS for name in names if not source.is_text(name)}
+    both = Together(_SummaryReducer(names), DistinctReducer(numbers, source.dtypes))
+    if source.census is None:
+        census, (summaries, of_numbers) = scan_with_census(source, both)
+    else:  # A group has counts of its own, but is not judged again.
+        text = CensusReducer(counted=[name for name in names if name not in numbers])
+        (summaries, of_numbers), own = scan(source, Together(both, text))
+        census = replace(own, misread=source.census.misread)
+
+    rows: list[tuple[object, ...]] = []
+    for name, summary in summaries.items():
+        distinct = of_numbers[name].values if name in numbers else census.levels[name].drop_nulls()
+        kind, levels, is_target = _kind(distinct, summary.n), len(distinct), name == source.target
+        rows.append(
+            (
+                name,
+                "target" if is_target else "feature",
+                type(source.dtypes[name]).__name__,
+                kind,
+                census.skipped if is_target else census.rows - summary.n,
+                levels if levels <= numbers.get(name, MAX_GROUPS) else None,
+                summary.n,
+                census.misread.get(name) or _note(summary, kind, levels, census.rows, is_target),
+            )
         )
-        for name, column in columns.items()
-    ]
     for name in source.unsuited:
         dtype = type(source.dtypes[name]).__name__
         rows.append((name, "feature", dtype, None, None, None, None, "no method takes this type"))

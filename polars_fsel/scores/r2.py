@@ -1,5 +1,6 @@
 """Squared correlation with the target."""
 
+from concurrent.futures import Executor
 from functools import partial
 from typing import Literal, TypeAlias
 
@@ -8,7 +9,8 @@ import polars as pl
 
 from polars_fsel.core.columns import (
     NUMERIC,
-    FrameT,
+    Data,
+    Frame,
     IntoColumn,
     IntoColumns,
     Typed,
@@ -17,11 +19,12 @@ from polars_fsel.core.columns import (
     with_dtypes,
 )
 from polars_fsel.core.errors import check_choice
-from polars_fsel.core.numerics import Array
 from polars_fsel.core.pvalues import f_log_p
+from polars_fsel.scan.driver import count_rows
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.source import Source
-from polars_fsel.stats.moments import Job, Moments, scan_moments
+from polars_fsel.stats.moments import MomentReducer, Moments, scan_moments
+from polars_fsel.stats.pairs import pearson_r
 from polars_fsel.stats.ranks import ranked
 from polars_fsel.tables.builder import (
     CONSTANT,
@@ -32,7 +35,7 @@ from polars_fsel.tables.builder import (
     ScoreTable,
 )
 from polars_fsel.tables.expressions import field
-from polars_fsel.tables.run import Score, score_table
+from polars_fsel.tables.run import Score, lazy_if_lazy, score_table
 
 Method: TypeAlias = Literal["pearson", "spearman"]
 METHODS = ("pearson", "spearman")
@@ -66,14 +69,16 @@ def r2_expr(feature: pl.Expr, target: IntoColumn, *, method: Method = "pearson")
     return with_dtypes([feature, target], build)
 
 
+@lazy_if_lazy
 def r2(
-    frame: FrameT,
+    frame: Data,
     target: IntoColumn,
     features: IntoColumns | None = None,
     *,
     method: Method = "pearson",
     group_by: IntoColumns | None = None,
-) -> FrameT:
+    executor: Executor | None = None,
+) -> Frame:
     """Each numeric feature's correlation `r` with the target, its square and two-sided p-value.
 
     A score uses the rows that have its feature and the target. One scan; Spearman counts the
@@ -84,7 +89,13 @@ def r2(
     [('b', 1.0, -1.0), ('a', 0.64, 0.8)]
     """
     source = resolve(
-        frame, target, features, kinds=NUMERIC, target_kinds=NUMERIC, group_by=group_by
+        frame,
+        target,
+        features,
+        kinds=NUMERIC,
+        target_kinds=NUMERIC,
+        group_by=group_by,
+        executor=executor,
     )
     return score_table(frame, source, r2_score(method))
 
@@ -96,32 +107,22 @@ def r2_score(method: Method = "pearson") -> Score:
 
 
 def _fill(source: Source, method: Method) -> ScoreTable:
-    if method == "pearson":
-        job = Job(source.features, paired=source.target)
-        scores = ScoreTable(source, scan_moments(source, [job]))
-        put_correlation(scores, job.columns, job.moments)
-    else:
-        scores = ScoreTable(source)
-        for names, ranks in ranked(source, source.features, source.height()):
-            job = Job(ranks.features, paired=ranks.target)
-            scan_moments(ranks, [job])
-            put_correlation(scores, names, job.moments)
+    runs = [source] if method == "pearson" else ranked(source, source.features, count_rows(source))
+    scores = None
+    for run in runs:
+        reducer = MomentReducer(run, run.features, paired=run.target)
+        census, groups, (cells,) = scan_moments(run, reducer)
+        scores = scores or ScoreTable(source, census, groups)
+        put_correlation(scores, run.features, cells.moments)
+    assert scores is not None
     scores.put(source.features, key=-scores["r2"])
     return scores
 
 
 @np.errstate(all="ignore")
-def correlation(cross: Array, x_ss: Array, y_ss: Array, n: Array) -> Array:
-    """Pearson's r from sums about the means: 0 for a constant, NaN where undefined."""
-    r = np.where((x_ss == 0) | (y_ss == 0), 0.0, cross / np.sqrt(x_ss) / np.sqrt(y_ss))
-    r = np.where(np.abs(r) > 1 - 1e-14, np.sign(r), r)
-    return np.where((n > 1) & np.isfinite(x_ss + y_ss), r, np.nan)
-
-
-@np.errstate(all="ignore")
 def put_correlation(scores: ScoreTable, names: list[str], moments: Moments) -> None:
     n, x_ss, y_ss = moments.n, moments.ss, moments.y_ss
-    r = correlation(moments.cross, x_ss, y_ss, n)
+    r = pearson_r(moments.cross, x_ss, y_ss, n)
     df = np.where((n > 2) & (x_ss > 0) & (y_ss > 0), n - 2, np.nan)
     unexplained = (1 - r) * (1 + r)
     f = df * r**2 / unexplained

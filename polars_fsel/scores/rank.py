@@ -1,42 +1,46 @@
 """One table for columns of every kind, each with the test that suits it."""
 
 from collections.abc import Iterable
+from concurrent.futures import Executor
 from functools import partial
 from itertools import compress
 from operator import not_
-from typing import Literal, TypeAlias
 
 import numpy as np
 import polars as pl
 
-from polars_fsel.core.columns import FrameT, IntoColumn, IntoColumns, names_classes
+from polars_fsel.core.columns import Data, Frame, IntoColumn, IntoColumns, names_classes
 from polars_fsel.core.pvalues import q_values
+from polars_fsel.scan.driver import count_rows
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.source import Source
-from polars_fsel.scores.anova import anova_jobs, put_anova
+from polars_fsel.scores.anova import anova_reducers, put_anova
 from polars_fsel.scores.chi2 import put_chi2
 from polars_fsel.scores.r2 import put_correlation
-from polars_fsel.stats.counts import joint_counts
-from polars_fsel.stats.moments import Job, scan_moments
+from polars_fsel.stats.contingency import Contingency
+from polars_fsel.stats.moments import CellMoments, MomentReducer, scan_moments
 from polars_fsel.stats.ranks import ranked, roughly_ranked
-from polars_fsel.stats.sample import EXACT_ROWS, check_task, target_is_classes
-from polars_fsel.stats.skewness import Skews, skewed_log_p
+from polars_fsel.stats.sample import EXACT_ROWS
+from polars_fsel.stats.skewness import StatisticSkewness, skewed_log_p
+from polars_fsel.stats.task import Task, check_task, target_is_classes
 from polars_fsel.tables.builder import ScoreTable
-from polars_fsel.tables.run import Score, score_table
+from polars_fsel.tables.counted import fill_from_counts
+from polars_fsel.tables.run import Score, lazy_if_lazy, score_table
 
-Task: TypeAlias = Literal["auto", "regression", "classification"]
 _SMALL_CLASS = 5
 _SKEWED = 0.25  # A statistic more skewed than this would about double the false discoveries.
 
 
+@lazy_if_lazy
 def rank(
-    frame: FrameT,
+    frame: Data,
     target: IntoColumn,
     features: IntoColumns | None = None,
     *,
     task: Task = "auto",
     group_by: IntoColumns | None = None,
-) -> FrameT:
+    executor: Executor | None = None,
+) -> Frame:
     """Test every feature against the target, strongest evidence first.
 
     `test` is "correlation" for two numbers, "anova" for a number and classes, and "chi2" for two
@@ -53,7 +57,7 @@ def rank(
     >>> df.fsel.rank("y").select("feature", "test").rows()
     [('g', 'anova'), ('x', 'correlation')]
     """
-    source = resolve(frame, target, features, group_by=group_by)
+    source = resolve(frame, target, features, group_by=group_by, executor=executor)
     check_task(source, task)
     return score_table(frame, source, rank_score(task))
 
@@ -66,29 +70,44 @@ def rank_score(task: Task = "auto") -> Score:
 def _fill(source: Source, task: Task) -> ScoreTable:
     classes = target_is_classes(source, task)
     categories, numbers = _by_kind(source, source.features)
-    scores = ScoreTable(source)
-
-    by_moments = numbers if classes else source.features
-    fragile = _test(scores, source, by_moments, classes, on_ranks=False)
-    for run, ranks in _on_ranks(source, fragile, classes) if fragile else ():
-        _test(scores, ranks, run, classes, on_ranks=True)
-
+    scores = None
     if classes and categories:
-        for names, tables in joint_counts(scores, categories, 10, classes=True):
-            put_chi2(scores, names, tables)
-            scores.put(names, test="chi2")
-    scores.note_misread()
+        scores = fill_from_counts(source, categories, 10, _put_chi2, target_is_classes=True)
+        source = scores.source
+
+    tests = _reducers(source, numbers, [] if classes else categories, classes)
+    if tests or scores is None:
+        census, _, results = scan_moments(source, *(reducer for _, reducer in tests))
+        scores = scores or ScoreTable(source, census)
+        fragile = _put_tests(scores, source, tests, results, classes, on_ranks=False)
+        unusable = source.too_many_levels(census).keys() | census.misread.keys()
+        if fragile := [name for name in fragile if name not in unusable]:
+            _test_on_ranks(scores, fragile, classes)
+
+    scores.apply_census()  # What is set aside does not count as a test.
     scores.put(scores.features, q_value=q_values(scores["p_value"][:, 0]))
     return scores
 
 
-def _on_ranks(
-    source: Source, names: list[str], classes: bool
-) -> Iterable[tuple[list[str], Source]]:
+def _put_chi2(scores: ScoreTable, names: list[str], tables: Contingency) -> None:
+    put_chi2(scores, names, tables)
+    scores.put(names, test="chi2")
+
+
+def _test_on_ranks(scores: ScoreTable, names: list[str], classes: bool) -> None:
+    source, effects = scores.source, scores["effect"].copy()
     assert source.target is not None
-    if (height := source.height()) <= EXACT_ROWS:
-        return ranked(source, names, height)
-    return [(names, roughly_ranked(source, names, names if classes else [source.target], height))]
+    runs: Iterable[Source]
+    if (height := count_rows(source)) <= EXACT_ROWS:
+        runs = ranked(source, names, height)
+    else:
+        runs = [roughly_ranked(source, names, names if classes else [source.target], height)]
+    for run in runs:
+        categories, numbers = _by_kind(source, run.features)
+        tests = _reducers(run, numbers, categories, classes)
+        _, _, results = scan_moments(run, *(reducer for _, reducer in tests))
+        _put_tests(scores, run, tests, results, classes, on_ranks=True)
+    scores["effect"][:] = effects  # On the scale of the values, where they can be compared.
 
 
 def _by_kind(source: Source, names: list[str]) -> tuple[list[str], list[str]]:
@@ -97,35 +116,42 @@ def _by_kind(source: Source, names: list[str]) -> tuple[list[str], list[str]]:
     return list(compress(names, flags)), list(compress(names, map(not_, flags)))
 
 
-def _test(
-    scores: ScoreTable, source: Source, names: list[str], classes: bool, *, on_ranks: bool
+def _reducers(
+    source: Source, numbers: list[str], categories: list[str], classes: bool
+) -> list[tuple[list[str], MomentReducer]]:
+    tests = anova_reducers(source, numbers if classes else [], categories)
+    if numbers and not classes:
+        tests.append((numbers, MomentReducer(source, numbers, paired=source.target)))
+    return tests
+
+
+def _put_tests(
+    scores: ScoreTable,
+    source: Source,
+    tests: list[tuple[list[str], MomentReducer]],
+    results: list[CellMoments],
+    classes: bool,
+    *,
+    on_ranks: bool,
 ) -> list[str]:
     """Correlation and F tests. Returns the features that should be tested on ranks instead."""
-    assert source.target is not None
-    groups, numbers = _by_kind(scores.source, names)
-    jobs = anova_jobs(source, numbers if classes else [], groups)
-    if numbers and not classes:
-        jobs.append((numbers, Job(numbers, paired=source.target)))
-    if jobs:
-        scan_moments(source, [job for _, job in jobs])
-    effects, skews, fragile = scores["effect"].copy(), Skews(source, classes), []
-    for run, job in jobs:
-        if job.classes is None:
-            put_correlation(scores, run, job.moments)
+    skewness, fragile = StatisticSkewness(source, classes), []
+    for (names, reducer), cells in zip(tests, results, strict=True):
+        is_anova, sizes = reducer.classes is not None, cells.moments.n
+        if reducer.classes is None:
+            put_correlation(scores, names, cells.moments)
+            scores.put(names, test="correlation")
         else:
-            put_anova(scores, run, job)
-        test = "correlation" if job.classes is None else "anova_ranks" if on_ranks else "anova"
-        scores.put(run, test=test)
-        log_p, sizes = scores["key"][scores.rows(run), 0], job.moments.n
-        skew = skews.of_statistic(run, job, log_p)
-        if job.classes is not None and not on_ranks:
+            scores.put(names, test="anova_ranks" if on_ranks else "anova")
+            put_anova(scores, names, reducer.classes, cells)
+        log_p = scores["key"][scores.rows(names), 0]
+        skew = skewness.of(names, sizes, is_anova and not classes, log_p)
+        if is_anova:
             # One outlier in a tiny class, or a long tail in a small one, looks like a finding.
             weak = ((sizes > 0) & (sizes < _SMALL_CLASS)).any(axis=1)
             weak |= (skew > _SKEWED) & ((sizes > 0).sum(axis=1) > 2)
-            fragile += [run[row] for row in np.flatnonzero(weak & ~np.isnan(log_p))]
+            fragile += [names[row] for row in np.flatnonzero(weak & ~np.isnan(log_p))]
         if (skew > _SKEWED).any():
             log_p = np.where(skew > _SKEWED, skewed_log_p(log_p, skew), log_p)
-            scores.put(run, key=log_p, p_value=np.exp(log_p))
-    if on_ranks:  # Effects stay on the scale of the values, where they can be compared.
-        scores["effect"][:] = effects
+            scores.put(names, key=log_p, p_value=np.exp(log_p))
     return fragile

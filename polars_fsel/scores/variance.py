@@ -1,17 +1,18 @@
 """Variance."""
 
+from concurrent.futures import Executor
 from functools import partial
 
 import numpy as np
 import polars as pl
 
-from polars_fsel.core.columns import NUMERIC, FrameT, IntoColumns, values_of, with_dtypes
+from polars_fsel.core.columns import NUMERIC, Data, Frame, IntoColumns, values_of, with_dtypes
 from polars_fsel.core.errors import check_count
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.source import Source
-from polars_fsel.stats.moments import Job, scan_moments
+from polars_fsel.stats.moments import MomentReducer, Moments, scan_moments
 from polars_fsel.tables.builder import CONSTANT, INFINITE, NO_ROWS, TOO_FEW, ScoreTable
-from polars_fsel.tables.run import Score, score_table
+from polars_fsel.tables.run import Score, lazy_if_lazy, score_table
 
 
 def variance_expr(feature: pl.Expr, *, ddof: int = 0) -> pl.Expr:
@@ -32,13 +33,15 @@ def exact_variance(x: pl.Expr, ddof: int) -> pl.Expr:
     return x.var(ddof) * (x.min() != x.max())
 
 
+@lazy_if_lazy
 def variance(
-    frame: FrameT,
+    frame: Data,
     features: IntoColumns | None = None,
     *,
     ddof: int = 0,
     group_by: IntoColumns | None = None,
-) -> FrameT:
+    executor: Executor | None = None,
+) -> Frame:
     """Each numeric feature's variance, Σ(x − x̄)² / (n − ddof), largest first.
 
     Missing values are left out. One scan.
@@ -46,7 +49,15 @@ def variance(
     >>> pl.DataFrame({"a": [1, 3], "b": [0, 10]}).fsel.variance().rows()
     [('b', 25.0, 2, None), ('a', 1.0, 2, None)]
     """
-    source = resolve(frame, None, features, kinds=NUMERIC, target_kinds=None, group_by=group_by)
+    source = resolve(
+        frame,
+        None,
+        features,
+        kinds=NUMERIC,
+        target_kinds=None,
+        group_by=group_by,
+        executor=executor,
+    )
     return score_table(frame, source, variance_score(ddof))
 
 
@@ -55,15 +66,19 @@ def variance_score(ddof: int = 0) -> Score:
     return Score({"variance": pl.Float64}, partial(_fill, ddof=ddof), knows_groups=True)
 
 
-@np.errstate(all="ignore")
 def _fill(source: Source, ddof: int) -> ScoreTable:
-    job = Job(source.features)
-    scores = ScoreTable(source, scan_moments(source, [job]))
-    n, ss = job.moments.n, job.moments.ss
-    value = np.where((n > ddof) & np.isfinite(ss), ss / (n - ddof), np.nan)
-    scores.put(job.columns, variance=value, n=n, key=-np.log(value))
-    scores.note(job.columns, n == 0, NO_ROWS)
-    scores.note(job.columns, ~np.isfinite(ss), INFINITE)
-    scores.note(job.columns, n <= ddof, TOO_FEW)
-    scores.note(job.columns, ss == 0, CONSTANT)
+    census, groups, (cells,) = scan_moments(source, MomentReducer(source, source.features))
+    scores = ScoreTable(source, census, groups)
+    put_variance(scores, source.features, cells.moments, ddof)
     return scores
+
+
+@np.errstate(all="ignore")
+def put_variance(scores: ScoreTable, names: list[str], moments: Moments, ddof: int) -> None:
+    n, ss = moments.n, moments.ss
+    value = np.where((n > ddof) & np.isfinite(ss), ss / (n - ddof), np.nan)
+    scores.put(names, variance=value, n=n, key=-np.log(value))
+    scores.note(names, n == 0, NO_ROWS)
+    scores.note(names, ~np.isfinite(ss), INFINITE)
+    scores.note(names, n <= ddof, TOO_FEW)
+    scores.note(names, ss == 0, CONSTANT)

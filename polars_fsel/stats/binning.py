@@ -4,7 +4,7 @@ Labels and categories are their own classes. Any other number with more than `bi
 values goes to bin ⌊bins · (midrank − ½)/n⌋, so equal values share a bin.
 """
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import polars as pl
@@ -16,62 +16,74 @@ from polars_fsel.core.columns import (
     are_labels,
     floats,
     kind_of,
+    names_classes,
     present,
 )
 from polars_fsel.core.numerics import Array
-from polars_fsel.scan.levels import MAX_GROUPS, Levels
+from polars_fsel.scan.batch import Classes, factorize
+
+
+class Codes(NamedTuple):
+    """A column as integers below `size`, where 0 is missing."""
+
+    values: Array
+    size: int
+    finite: bool = True
+    """Whether the column had no infinite value."""
+
+    @classmethod
+    def of_classes(cls, classes: Classes) -> "Codes":
+        known = classes.values.is_not_null().to_numpy()
+        size = int(known.sum()) + 1
+        return cls((np.cumsum(known) * known).astype(code_type(size))[classes.codes], size)
+
+
+def code_type(size: int) -> type[np.integer]:
+    return np.uint8 if size <= 256 else np.uint32 if size < 2**32 else np.int64
 
 
 class Coder(Protocol):
-    """Turns a column into codes below `size`, where 0 is missing."""
+    """A fixed rule from values to classes, the same in every batch and part."""
 
-    finite: bool
-
-    @property
-    def size(self) -> int: ...
-
-    def encode(self, column: pl.Series) -> Array: ...
+    def encode(self, column: pl.Series) -> Codes: ...
 
 
-class ByValue:
-    finite = True
+class ByLevel:
+    """For text."""
 
-    def __init__(self) -> None:
-        self._levels = Levels()
+    def __init__(self, levels: pl.Series) -> None:
+        self._enum = pl.Enum(levels.drop_nulls())
+        self._size = len(levels) - levels.null_count() + 1
 
-    @property
-    def size(self) -> int:
-        return len(self._levels) + 1
-
-    def encode(self, column: pl.Series) -> Array:
-        codes = self._levels.codes(column) + 1
-        return codes.astype(np.uint8 if self.size <= 256 else np.uint32)
+    def encode(self, column: pl.Series) -> Codes:
+        codes = column.cast(self._enum, strict=False).to_physical().cast(pl.UInt32) + 1
+        return Codes(codes.fill_null(0).to_numpy().astype(code_type(self._size)), self._size)
 
 
 class ByOffset:
     """For integers in a range so narrow that they must be labels."""
 
-    finite = True
-
     def __init__(self, low: int, high: int) -> None:
         self._below, self.size = np.uint8((low - 1) % 256), high - low + 2
 
-    def encode(self, column: pl.Series) -> Array:
+    def encode(self, column: pl.Series) -> Codes:
         codes = (column.fill_null(0) if column.has_nulls() else column).to_numpy().astype(np.uint8)
         codes -= self._below  # Both sides wrap alike.
         if column.has_nulls():
             codes *= column.is_not_null().to_numpy()
         # Values from outside the range must not index past the table of counts.
-        return codes if codes.max(initial=0) < self.size else np.where(codes < self.size, codes, 0)
+        if codes.max(initial=0) >= self.size:
+            codes = np.where(codes < self.size, codes, 0)
+        return Codes(codes, self.size)
 
 
 class ByEdges:
     """A value's class is the number of ascending `edges` that it reaches."""
 
     def __init__(self, edges: Array) -> None:
-        self._edges, self.size, self.finite = edges, len(edges) + 2, True
+        self._edges, self.size = edges, len(edges) + 2
 
-    def encode(self, column: pl.Series) -> Array:
+    def encode(self, column: pl.Series) -> Codes:
         from polars_fsel.stats.kernels import code_by_edges
 
         values = floats(column).view()
@@ -85,24 +97,26 @@ class ByEdges:
             codes[order] = np.searchsorted(self._edges, values[order], "right") + 1
             codes[np.isnan(values)] = 0
             finite = not np.isinf(values).any()
-        if not finite:
-            self.finite = False
-        return codes
+        return Codes(codes, self.size, finite)
 
 
 class Uncountable:
     """For a column with more distinct values than the limit. It tells only which are present."""
 
-    finite, size = True, MAX_GROUPS + 2
-
-    def encode(self, column: pl.Series) -> Array:
+    def encode(self, column: pl.Series) -> Codes:
         kept = present(column)
-        return np.ones(len(column), np.uint8) if kept is None else kept.astype(np.uint8)
+        return Codes(np.ones(len(column), np.uint8) if kept is None else kept.astype(np.uint8), 2)
+
+
+def classify(column: pl.Series, bins: int | None) -> Codes:
+    """A whole column as classes."""
+    if kind_of(column.dtype) == "categorical":
+        return Codes.of_classes(factorize(column))
+    return coder_for(column, bins).encode(column)
 
 
 def coder_for(column: pl.Series, bins: int | None) -> Coder:
-    if kind_of(column.dtype) == "categorical":
-        return ByValue()
+    """The rule for a number, from all its values or a sample."""
     plenty = len(column) - column.null_count() >= MAX_LABELS * ROWS_PER_LABEL
     if plenty and type(column.dtype) in INTEGERS:
         low, high = int(column.min()), int(column.max())  # type: ignore[arg-type]
@@ -122,4 +136,14 @@ def coder_for(column: pl.Series, bins: int | None) -> Coder:
     twice_midrank = ordered.searchsorted(pivots) + ordered.searchsorted(pivots, "right")
     return ByEdges(
         np.where(bins * twice_midrank >= 2 * marks, pivots, np.nextafter(pivots, np.inf))
+    )
+
+
+def is_classes(column: pl.Series) -> bool:
+    """Whether a column without gaps holds categories or labels."""
+    if names_classes(column.dtype):
+        return True
+    values = floats(column)
+    return are_labels(np.unique(values[:200]), len(values)) and are_labels(
+        np.unique(values), len(values)
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -10,6 +10,15 @@ from polars_fsel.core.numerics import Array
 
 Counts: TypeAlias = Any
 """A table laid flat, row after row: an array, or a sparse array of one row."""
+
+
+class CountTable(NamedTuple):
+    """A feature's classes by those of what it is counted against."""
+
+    counts: Counts
+    width: int
+    feature_is_finite: bool = True
+    other_is_finite: bool = True
 
 
 class Margin:
@@ -54,15 +63,15 @@ class Contingency:
         self.x, self.y = (Margin(table, codes, self._counts, self.n) for codes in (x, y))
 
     @classmethod
-    def of(cls, tables: Sequence[tuple[Counts, int]], *, skip_missing: bool) -> "Contingency":
-        """From flat tables and their widths. Code 0, missing, is left out or is a class."""
+    def of(cls, tables: Sequence[CountTable], *, skip_missing: bool) -> "Contingency":
+        """Code 0, missing, is left out or is a class."""
         cells, counts = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
-        for flat, _ in tables:
+        for flat, *_ in tables:
             dense = isinstance(flat, np.ndarray)
             cells.append(flat.nonzero()[0] if dense else flat.indices)
             counts.append(flat[cells[-1]] if dense else flat.data)
         table = np.repeat(np.arange(len(tables)), [len(part) for part in cells[1:]])
-        widths = np.array([width for _, width in tables], np.int64)
+        widths = np.array([one.width for one in tables], np.int64)
         x, y = np.divmod(np.concatenate(cells), widths[table])
         kept = (x > 0) & (y > 0) if skip_missing else slice(None)
         return cls(len(tables), table[kept], x[kept], y[kept], np.concatenate(counts)[kept])

@@ -1,194 +1,213 @@
 """The one way that classes are counted."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import polars as pl
 from scipy import sparse
 
-from polars_fsel.core.columns import present, series
-from polars_fsel.core.numerics import Array
-from polars_fsel.scan.levels import MAX_GROUPS, too_many_groups
+from polars_fsel.core.columns import present
+from polars_fsel.core.limits import MAX_GROUPS, too_many_groups
+from polars_fsel.scan.batch import Batch
+from polars_fsel.scan.census import Census
+from polars_fsel.scan.collect import whole_columns
+from polars_fsel.scan.driver import scan
+from polars_fsel.scan.reducer import ColumnReducer
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.threads import per_column
-from polars_fsel.stats.binning import ByValue, Coder, Uncountable, coder_for
-from polars_fsel.stats.contingency import Contingency, Counts
-from polars_fsel.stats.sample import EXACT_ROWS, survey
-from polars_fsel.tables.builder import CONSTANT, CONSTANT_TARGET, INFINITE, NO_ROWS, ScoreTable
+from polars_fsel.stats.binning import (
+    ByLevel,
+    Coder,
+    Codes,
+    Uncountable,
+    classify,
+    code_type,
+    coder_for,
+)
+from polars_fsel.stats.contingency import Counts, CountTable
+from polars_fsel.stats.sample import EXACT_ROWS, take_sample
 
 _DENSE_CELLS = 1 << 16
 
 
-def count(left: Array, right: Array, height: int, width: int) -> Counts:
-    """The flat table of two arrays of codes: dense if it is small."""
+def count_table(feature: Codes, other: Codes) -> CountTable:
     from polars_fsel.stats.kernels import count_pairs
 
-    if height * width <= _DENSE_CELLS:
-        counts = np.zeros(height * width, np.int64)
-        count_pairs(left, right, width, counts)
-        return counts
-    cells, counts = np.unique(left.astype(np.int64) * width + right, return_counts=True)
-    return sparse.csr_array((counts, cells, [0, len(cells)]), (1, height * width))
+    size = feature.size * other.size
+    counts: Counts
+    if size <= _DENSE_CELLS:
+        counts = np.zeros(size, np.int64)
+        count_pairs(feature.values, other.values, other.size, counts)
+    else:
+        flat = feature.values.astype(np.int64) * other.size + other.values
+        cells, found = np.unique(flat, return_counts=True)
+        counts = sparse.csr_array((found, cells, [0, len(cells)]), (1, size))
+    return CountTable(counts, other.size, feature.finite, other.finite)
 
 
-class Batch(NamedTuple):
-    height: int
-    codes: Callable[[str], Array]
-    target: pl.Series | None
+def _jointly(columns: Sequence[Codes], height: int) -> Codes:
+    """The combinations of up to two columns' classes; of none, one class."""
+    if len(columns) < 2:
+        return columns[0] if columns else Codes(np.ones(height, np.uint8), 2)
+    major, minor = columns
+    size = major.size * minor.size
+    values = major.values.astype(code_type(size + 1)) * minor.size + minor.values
+    return Codes(values, size, major.finite and minor.finite)
 
 
-Against: TypeAlias = Callable[[Batch], Callable[[str], tuple[Array, int]]]
-"""From a batch, what to count each feature against: codes, and how many there can be."""
-
-
-class Coded:
+@dataclass(frozen=True)
+class BinnedColumns:
     """Features and target as classes. Short columns are held as codes; long ones are read anew."""
 
-    def __init__(
-        self,
+    source: Source
+    census: Census
+    uncountable: list[str]
+    """The features with more levels than the limit."""
+    _coders: dict[str, Coder] = field(default_factory=dict)
+    _held: dict[str, Codes] | None = None
+    _target: pl.Series | None = None
+    """Its values, where the codes are held."""
+    _target_coders: dict[str, Coder] = field(default_factory=dict)
+    """For each feature with gaps, the target's bins on the rows that have it."""
+
+    @classmethod
+    def of(
+        cls,
         source: Source,
         names: Sequence[str],
         height: int,
         bins: int | None,
-        classes: bool,
         *,
-        pairwise: bool = True,
-    ) -> None:
-        """`classes` keeps the target from being binned; `pairwise` bins it for each feature."""
-        self.source, self._pairwise = source, pairwise
-        self.coders: dict[str, Coder] = {}
-        self._bins, self._target_bins = bins, None if classes else bins
-        self._held: dict[str, Array] | None = None
-        self._own_target: dict[str, Coder] = {}
-        self._target: pl.Series | None = None
-        if height <= EXACT_ROWS:
-            self._held = {}
-            for block in source.blocks(names, height) or [[]]:
-                self._held |= self._learn(source.whole(block), {})
-        else:
-            self._learn(*survey(source, names, height, bins))
-        if source.target is not None and self.size(source.target) > MAX_GROUPS + 1:
+        target_is_classes: bool,
+        own_rows: bool,
+    ) -> "BinnedColumns":
+        """With `own_rows`, the target is binned again for each feature that has gaps."""
+        target = source.target
+        numbers = {name: bins for name in names if not source.is_text(name)}
+        if target is not None and not source.is_text(target):
+            numbers[target] = None if target_is_classes else bins
+        rebinned = target if own_rows and target in numbers and numbers[target] else None
+        build = cls._of_short if height <= EXACT_ROWS else cls._of_long
+        return build(source, names, height, numbers, rebinned)
+
+    @classmethod
+    def _of_short(
+        cls,
+        source: Source,
+        names: Sequence[str],
+        height: int,
+        bins: dict[str, int | None],
+        rebinned: str | None,
+    ) -> "BinnedColumns":
+        def encode(rows: Batch, name: str) -> Codes:
+            if name not in bins:
+                return Codes.of_classes(rows.classes(name))
+            return classify(rows.column(name), bins[name])
+
+        held: dict[str, Codes] = {}
+        target_coders: dict[str, Coder] = {}
+        for census, run, rows in whole_columns(source, names, height):  # noqa: B007
+            new = [name for name in dict.fromkeys([*run, *source.required]) if name not in held]
+            held.update(zip(new, per_column(partial(encode, rows), new, rows.height), strict=True))
+            if rebinned is not None:
+                target_coders |= _target_coders(rows, run, rebinned, bins[rebinned])
+        target = None if rebinned is None else rows.column(rebinned)
+        return cls(source, census, [], {}, held, target, target_coders)
+
+    @classmethod
+    def _of_long(
+        cls,
+        source: Source,
+        names: Sequence[str],
+        height: int,
+        bins: dict[str, int | None],
+        rebinned: str | None,
+    ) -> "BinnedColumns":
+        census, rows, distinct = take_sample(source, names, height, bins)
+
+        def learn(name: str) -> Coder:
+            values = distinct[name] if name in bins else census.levels[name].drop_nulls()
+            if len(values) > MAX_GROUPS:
+                return Uncountable()
+            if name not in bins:
+                return ByLevel(values)
+            return coder_for(pl.concat([rows.column(name), values]), bins[name])
+
+        every = list(dict.fromkeys([*names, *source.required]))
+        coders = dict(zip(every, per_column(learn, every, rows.height), strict=True))
+        uncountable = [name for name in every if isinstance(coders[name], Uncountable)]
+        if source.target in uncountable:
             raise too_many_groups([source.target])
-
-    def size(self, name: str) -> int:
-        return self.coders[name].size
-
-    def _learn(self, rows: pl.DataFrame, distinct: dict[str, pl.Series]) -> dict[str, Array]:
-        target = self.source.target
-        if target is not None:
-            self._target = series(rows, target)
-        # Bins come from the rows that a score uses, so a feature's gaps move the target's.
-        rebin = (
-            self._pairwise
-            and target is not None
-            and self._target_bins
-            and not self.source.is_text(target)
-        )
-
-        def learn(name: str) -> tuple[Coder, Array, Coder | None]:
-            column, own = series(rows, name), None
-            if len(distinct.get(name, ())) > MAX_GROUPS:
-                return Uncountable(), np.zeros(0, np.uint8), None
-            bins = self._target_bins if name == target else self._bins
-            if rebin and self._target is not None and (kept := present(column)) is not None:
-                target_rows = self._target.filter(kept)
-                if target in distinct:
-                    target_rows = pl.concat([target_rows, distinct[target]])
-                own = coder_for(target_rows, bins)
-            if name in distinct:
-                column = pl.concat([column, distinct[name]])
-            coder = coder_for(column, bins)
-            return coder, coder.encode(column), own
-
-        names = [name for name in rows.columns if name not in self.coders]
-        codes = {}
-        for name, learnt in zip(names, per_column(learn, names, rows.height), strict=True):
-            self.coders[name], codes[name], own = learnt
-            if own is not None:
-                self._own_target[name] = own
-        return codes
-
-    def _batches(self, names: Sequence[str]) -> Iterator[Batch]:
-        if self._held is not None:
-            yield Batch(self.source.rows, self._held.__getitem__, self._target)
-            return
-        target = self.source.target
-        for rows in self.source.batches(names):
-            yield Batch(
-                rows.height,
-                lambda name, rows=rows: self.coders[name].encode(series(rows, name)),  # type: ignore[misc]
-                None if target is None else series(rows, target),
+        target_coders = {}
+        if rebinned is not None:
+            target_coders = _target_coders(
+                rows, names, rebinned, bins[rebinned], distinct[rebinned]
             )
+        return cls(source, census, uncountable, coders, None, None, target_coders)
 
-    def tables(
-        self, names: Sequence[str], against: Against, reads: Sequence[str] = ()
-    ) -> list[tuple[Counts, int]]:
-        """Each feature's counts and their width. `against` may use the columns in `reads`."""
-        totals: list[tuple[Any, int]] = [(np.zeros(0, np.int64), 1)] * len(names)
-        for index, batch in enumerate(self._batches([*names, *reads])):
-            other = against(batch)
+    def count(self, names: Sequence[str], against: Sequence[str]) -> list[CountTable]:
+        """Each feature against up to two columns jointly. A scan, unless the codes are held."""
+        target_coders = self._target_coders if against == [self.source.target] else {}
+        if (held := self._held) is None:
+            reducer = _CountReducer(names, against, self._coders, target_coders)
+            return list(scan(self.source, reducer).values())
+        height = len(held[names[0]].values) if names else 0
+        shared = _jointly([held[name] for name in against], height)
 
-            def one(name: str, batch: Batch = batch, other: Any = other) -> tuple[Counts, int]:
-                codes, width = other(name)
-                return count(batch.codes(name), codes, self.size(name), width), width
+        def table(name: str) -> CountTable:
+            if name in target_coders and self._target is not None:
+                return count_table(held[name], target_coders[name].encode(self._target))
+            return count_table(held[name], shared)
 
-            new = per_column(one, names, batch.height)
-            if index:
-                new = [(a + b, width) for (a, _), (b, width) in zip(totals, new, strict=True)]
-            totals = new
-        return totals
+        return per_column(table, names, height)
 
-    def against_target(self, batch: Batch) -> Callable[[str], tuple[Array, int]]:
-        target = self.source.target
-        if target is None:
-            shared = np.ones(batch.height, np.uint8), 2
+
+def _target_coders(
+    rows: Batch, names: Sequence[str], target: str, bins: int | None, *unsampled: pl.Series
+) -> dict[str, Coder]:
+    """Bins come from the rows that a score uses, so a feature's gaps move the target's."""
+
+    def learn(name: str) -> Coder | None:
+        if (kept := present(rows.column(name))) is None:
+            return None
+        return coder_for(pl.concat([rows.column(target).filter(kept), *unsampled]), bins)
+
+    coders = zip(names, per_column(learn, names, rows.height), strict=True)
+    return {name: coder for name, coder in coders if coder is not None}
+
+
+class _CountReducer(ColumnReducer[CountTable]):
+    def __init__(
+        self,
+        names: Sequence[str],
+        against: Sequence[str],
+        coders: Mapping[str, Coder],
+        target_coders: Mapping[str, Coder],
+    ) -> None:
+        super().__init__(names, against)
+        self._against, self._target_coders = against, target_coders
+        self._coders = {name: coders[name] for name in self.columns}
+
+    def empty_column(self, name: str) -> CountTable:
+        return CountTable(np.zeros(0, np.int64), 1)
+
+    def reduce_column(self, batch: Batch, name: str) -> CountTable:
+        if name in self._target_coders:
+            other = self._target_coders[name].encode(batch.column(self._against[0]))
         else:
-            shared = batch.codes(target), self.size(target)
+            other = batch.shared(self, partial(self._encode_against, batch))
+        return count_table(self._coders[name].encode(batch.column(name)), other)
 
-        def other(name: str) -> tuple[Array, int]:
-            own = self._own_target.get(name)
-            if own is None or batch.target is None:
-                return shared
-            return own.encode(batch.target), own.size
+    def _encode_against(self, batch: Batch) -> Codes:
+        codes = [self._coders[name].encode(batch.column(name)) for name in self._against]
+        return _jointly(codes, batch.height)
 
-        return other
-
-
-def joint_counts(
-    scores: ScoreTable, names: Sequence[str], bins: int | None, *, classes: bool = False
-) -> Iterator[tuple[list[str], Contingency]]:
-    """The tables of features against the target, a run at a time, on rows that have both.
-
-    Once the caller has put in a run's scores, those that do not stand are struck out.
-    """
-    source, height = scores.source, scores.source.height() if names else 0
-    for run in _runs(source, names, height, bins):
-        coded = Coded(source, run, height, bins, classes)
-        tables = Contingency.of(coded.tables(run, coded.against_target), skip_missing=True)
-        yield run, tables
-        note_counts(scores, run, tables)
-        finite = source.target is None or coded.coders[source.target].finite
-        for name in run:
-            coder = coded.coders[name]
-            if not (finite and coder.finite):
-                scores.void(name, INFINITE)
-            elif isinstance(coder, ByValue) or coder.size > MAX_GROUPS:
-                scores.check_levels(name, coder.size - 1)
-
-
-def _runs(source: Source, names: Sequence[str], height: int, bins: int | None) -> list[list[str]]:
-    if height <= EXACT_ROWS:
-        return source.blocks(names, height)
-    # Without bins, a column of floats is likely to bring as many levels as the limit allows.
-    many = dict.fromkeys(name for name in names if bins is None and source.dtypes[name].is_float())
-    first, *rest = source.blocks(list(many), MAX_GROUPS) or [[]]
-    return [[name for name in names if name not in many] + first, *rest]
-
-
-def note_counts(scores: ScoreTable, names: list[str], tables: Contingency) -> None:
-    scores.put(names, n=tables.n, levels=tables.x.levels)
-    scores.note(names, tables.n == 0, NO_ROWS)
-    scores.note(names, tables.x.levels == 1, CONSTANT)
-    if scores.source.target is not None:
-        scores.note(names, tables.y.levels == 1, CONSTANT_TARGET)
+    def merge_column(self, total: CountTable, later: CountTable) -> CountTable:
+        return CountTable(
+            total.counts + later.counts,
+            total.width,
+            total.feature_is_finite and later.feature_is_finite,
+            total.other_is_finite and later.other_is_finite,
+        )

@@ -3,7 +3,7 @@
 Kraskov, Stögbauer and Grassberger (2004) for two numbers; Ross (2014) for a number and classes.
 """
 
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -11,41 +11,37 @@ from scipy.special import digamma
 
 from polars_fsel.core.columns import floats
 from polars_fsel.core.numerics import Array
-from polars_fsel.stats.binning import coder_for
+from polars_fsel.stats.binning import classify, is_classes
 from polars_fsel.stats.contingency import Contingency
-from polars_fsel.stats.counts import count
-from polars_fsel.tables.builder import CONSTANT, CONSTANT_TARGET, NO_ROWS, TOO_FEW, ScoreTable
-from polars_fsel.tables.paired import each_pair, is_classes
+from polars_fsel.stats.counts import count_table
 
 
-def put_knn(scores: ScoreTable, neighbors: int, seed: int) -> None:
-    for names, results in each_pair(scores, partial(_estimate, k=neighbors, seed=seed)):
-        nats, adjusted, n, x_varies, y_varies = np.array(results, np.float64).T
-        scores.put(names, mutual_info=np.maximum(nats, 0), adjusted=adjusted, n=n)
-        scores.note(names, n == 0, NO_ROWS)
-        scores.note(names, x_varies == 0, CONSTANT)
-        scores.note(names, y_varies == 0, CONSTANT_TARGET)
-        scores.note(names, np.isnan(nats), TOO_FEW)
+class KnnEstimate(NamedTuple):
+    nats: float
+    adjusted: float
+    """The same, less its bias."""
+    n: int
+    x_varies: bool
+    y_varies: bool
 
 
-def _estimate(x: pl.Series, y: pl.Series, k: int, seed: int) -> tuple[float, ...]:
-    """The information, the same less its bias, the row count, and whether each side varies."""
-    n, varies = len(x), [len(side) > 0 and side.min() != side.max() for side in (x, y)]
-    if not all(varies):
+def knn_information(x: pl.Series, y: pl.Series, k: int, seed: int) -> KnnEstimate:
+    """Of two columns without gaps."""
+    n = len(x)
+    x_varies, y_varies = (n > 0 and side.min() != side.max() for side in (x, y))
+    if not (x_varies and y_varies):
         nats = 0.0 if n else np.nan
-        return nats, nats, n, *varies
-    classes = [coder_for(side, None) if is_classes(side) else None for side in (x, y)]
-    a, b = (c.encode(s) if c else floats(s) for c, s in zip(classes, (x, y), strict=True))
+        return KnnEstimate(nats, nats, n, x_varies, y_varies)
+    x_classes, y_classes = (classify(side, None) if is_classes(side) else None for side in (x, y))
     rng = np.random.default_rng(seed)
-    if classes[0] and classes[1]:  # Classes have no neighbours; their counts say it all.
-        flat = count(a, b, classes[0].size, classes[1].size)
-        table = Contingency.of([(flat, classes[1].size)], skip_missing=True)
-        return table.information()[0], table.adjusted_information()[0], n, *varies
-    if classes[0] or classes[1]:
-        nats = _ross(b, a, k, rng) if classes[0] else _ross(a, b, k, rng)
+    if x_classes and y_classes:  # Classes have no neighbours; their counts say it all.
+        table = Contingency.of([count_table(x_classes, y_classes)], skip_missing=True)
+        return KnnEstimate(table.information()[0], table.adjusted_information()[0], n, True, True)
+    if classes := x_classes or y_classes:
+        nats = _ross(floats(y if x_classes else x), classes.values, k, rng)
     else:
-        nats = _kraskov(a, b, k, rng)
-    return nats, nats, n, *varies
+        nats = _kraskov(floats(x), floats(y), k, rng)
+    return KnnEstimate(nats, nats, n, True, True)
 
 
 def _untied(values: Array, other: Array, rng: np.random.Generator) -> tuple[Array, Array]:

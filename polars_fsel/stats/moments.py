@@ -1,22 +1,26 @@
-"""Counts, means and sums of squares of many columns, in one scan."""
+"""Counts, means and sums of squares of many columns, by group and by class."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from polars_fsel.core.columns import float_rows, floats, present, series
+from polars_fsel.core.columns import float_rows, floats
+from polars_fsel.core.limits import MAX_GROUPS, too_many_groups
 from polars_fsel.core.numerics import Array
-from polars_fsel.scan.levels import Groups, Levels, Pairs, too_many_groups
+from polars_fsel.scan.batch import Batch
+from polars_fsel.scan.census import Census
+from polars_fsel.scan.driver import scan_with_census
+from polars_fsel.scan.groups import GroupKey, GroupSizes, key_table
+from polars_fsel.scan.reducer import TaskReducer, Together
 from polars_fsel.scan.source import Source
-from polars_fsel.scan.threads import threaded
 from polars_fsel.stats.segments import Segments
 
 _TILE_CELLS = 131_072  # Small enough to stay in cache between passes.
-_PLAIN = 4  # The number of sums that a tile without gaps needs.
 _TASK_CELLS = 2_000_000
 
 
@@ -37,185 +41,208 @@ class Moments(NamedTuple):
     cross: Array = np.empty(0)
 
 
-class Job:
+class CellMoments(NamedTuple):
+    """A cell is a group, or a class within a group."""
+
+    moments: Moments
+    group_of_cell: Array
+    too_many_classes: bool
+
+
+@dataclass
+class _State:
+    packed: Array
+    """The fields of `Moments`, by (field, column, cell)."""
+    cells: dict[tuple[Any, ...], int] = field(default_factory=dict)
+    """The place of each group's key, followed by the class."""
+    first_column: int = 0
+    too_many_classes: bool = False
+
+
+class MomentReducer(TaskReducer[_State, _State]):
     """The moments of some columns, `paired` with another or split by `classes`, or neither."""
 
     def __init__(
-        self, columns: Sequence[str], *, paired: str | None = None, classes: str | None = None
+        self,
+        source: Source,
+        names: Sequence[str],
+        *,
+        paired: str | None = None,
+        classes: str | None = None,
     ) -> None:
-        self.columns, self.paired, self.classes = list(columns), paired, classes
-        self.levels = Levels()
-        self._pairs = Pairs()
-        self._totals = np.zeros((4 if paired is None else 8, len(columns), 1))
-        self.moments = Moments(*self._totals)
-        self.group_of_cell = np.zeros(1, np.intp)
+        self.names, self.paired, self.classes = list(names), paired, classes
+        self._groups = source.roles.get("group_by", [])
+        self._keys = self._groups + ([] if classes is None else [classes])
+        self.columns = [*names, *([] if paired is None else [paired]), *self._keys]
+        self._plain = source.are_plain(self.names)
+        self.keeps_up = self._plain and not self._groups and source.are_plain(self._keys)
+        self._fields = 4 if paired is None else 8
 
-    def segments(self, batch: pl.DataFrame, groups: Array | None, keep: Array | None) -> Segments:
-        codes = groups
-        if self.classes is not None:
-            column = series(batch, self.classes)
-            # A level seen only in rows without a target must not count as one.
-            codes = self.levels.codes(column if keep is None else column.filter(keep))
-            if keep is not None:
-                codes, kept = np.full(batch.height, -1), codes
-                codes[keep] = kept
-            if groups is not None:
-                codes = np.where(codes < 0, -1, self._pairs.of(groups, codes))
-                if self._pairs.overflowed:
-                    raise too_many_groups([self.classes])
-        elif keep is not None:
-            codes = np.where(keep, 0 if groups is None else groups, -1)
-        return Segments(codes, batch.height)
+    def empty(self) -> _State:
+        return _State(np.zeros((self._fields, len(self.names), 0)))
 
-    @np.errstate(all="ignore")
-    def add(self, columns: slice, cells: Array, new: Array) -> None:
-        """Merge a batch's moments by Chan, Golub and LeVeque's update."""
-        self._grow(int(cells[-1]) + 1)
-        old = self._totals[:, columns, cells]
-        n = old[0] + new[0]
-        share = new[0] / np.maximum(n, 1)
-        gaps = []
-        for origin in range(1, len(old) - 1, 3):
-            offset, ss = origin + 1, origin + 2
-            old[origin] = np.where(old[0] > 0, old[origin], new[origin])
-            gap = np.where(new[0] > 0, (new[origin] - old[origin]) + (new[offset] - old[offset]), 0)
-            old[offset] += gap * share
-            old[ss] += new[ss] + gap * gap * old[0] * share
-            gaps.append(gap)
-        if self.paired is not None:
-            old[7] += new[7] + gaps[0] * gaps[1] * old[0] * share
-        old[0] = n
-        self._totals[:, columns, cells] = old
+    def tasks(self, batch: Batch, total: _State) -> Iterator[Callable[[], _State]]:
+        if batch.height and not total.too_many_classes:
+            width = max(1, _TASK_CELLS // batch.height)
+            for first in range(0, len(self.names), width):
+                yield partial(self._reduce_run, batch, first, self.names[first : first + width])
 
-    def finish(self, groups: int | None) -> None:
+    def _reduce_run(self, batch: Batch, first: int, names: list[str]) -> _State:
+        cells, segments = batch.shared(("segments", *self._keys), partial(self._segments, batch))
+        paired = None if self.paired is None else floats(batch.column(self.paired))
+        return _State(_moments(_tiles(batch, names, self._plain), paired, segments), cells, first)
+
+    def _segments(self, batch: Batch) -> tuple[dict[tuple[Any, ...], int], Segments]:
+        codes, cells = batch.cells(self._keys) if self._keys else (None, [()])
+        return dict(zip(cells, range(len(cells)), strict=True)), Segments(codes, batch.height)
+
+    def merge(self, total: _State, later: _State) -> _State:
+        if total.too_many_classes or later.too_many_classes:
+            return replace(self.empty(), too_many_classes=True)
+        known = total.cells
+        places = [known.setdefault(cell, len(known)) for cell in later.cells]
+        if len(known) > MAX_GROUPS + (not self._groups and (None,) in known):
+            if self._groups:
+                raise too_many_groups(self._keys)
+            return replace(self.empty(), too_many_classes=True)
+        if (new := len(known) - total.packed.shape[2]) > 0:
+            total.packed = np.pad(total.packed, ((0, 0), (0, 0), (0, new)))
+        own = total.packed[:, later.first_column : later.first_column + later.packed.shape[1]]
+        pooled = _pool(
+            Moments(*own[:, :, places]), Moments(*later.packed), paired=self.paired is not None
+        )
+        own[:, :, places] = pooled[: self._fields]
+        return total
+
+    def by_group(self, total: _State, groups: Mapping[GroupKey, int]) -> CellMoments:
+        """Leave out the rows without a class; with no classes, give every group a cell."""
         if self.classes is None:
-            self.group_of_cell = np.arange(1 if groups is None else groups)
-        elif groups is None:
-            self.group_of_cell = np.zeros(len(self.levels.values()), np.intp)
-        else:
-            self.group_of_cell = self._pairs.lefts()
-        self._grow(len(self.group_of_cell))
-        self.moments = Moments(*self._totals[:, :, : len(self.group_of_cell)])
-
-    def _grow(self, cells: int) -> None:
-        if (more := cells - self._totals.shape[2]) > 0:
-            self._totals = np.pad(self._totals, ((0, 0), (0, 0), (0, more)))
+            packed = np.zeros((self._fields, len(self.names), len(groups)))
+            packed[:, :, [groups[cell] for cell in total.cells]] = total.packed
+            return CellMoments(Moments(*packed), np.arange(len(groups)), False)
+        cells = {cell: place for cell, place in total.cells.items() if cell[-1] is not None}
+        return CellMoments(
+            Moments(*total.packed[:, :, list(cells.values())]),
+            np.array([groups[cell[:-1]] for cell in cells], np.intp),
+            total.too_many_classes,
+        )
 
 
-def scan_moments(source: Source, jobs: Sequence[Job]) -> pl.DataFrame | None:
-    """Fill the jobs from one scan. Returns the keys of the groups, if the source has groups."""
-    keys = source.roles.get("group_by", [])
-    groups = Groups(keys, source.empty(keys)[keys]) if keys else None
-    names = [name for job in jobs for name in (*job.columns, job.classes) if name is not None]
-
-    def tasks() -> Iterator[Callable[[], Callable[[], None]]]:
-        read = names + keys + source.unsuited_text()
-        in_place = not keys and source.are_plain(read)
-        for batch in source.batches(read, every_row=True, in_place=in_place):
-            codes = groups.codes(batch) if groups else None
-            keep = None if source.target is None else present(series(batch, source.target))
-            for job in jobs:
-                segments = cache(partial(job.segments, batch, codes, keep))
-                if len(job.columns) > 1:
-                    segments()  # Shared by several tasks, which would each compute it.
-                paired = None if job.paired is None else series(batch, job.paired)
-                width = max(1, _TASK_CELLS // batch.height)
-                for start in range(0, len(job.columns), width):
-                    columns = slice(start, start + width)
-                    tiles = _tiles(batch, own := job.columns[columns], source.are_plain(own))
-                    yield partial(_reduce, job, columns, tiles, paired, segments)
-
-    threaded(lambda task: task(), tasks(), lambda merge: merge())
-    for job in jobs:
-        job.finish(groups.keys.height if groups else None)
-    return groups.keys if groups else None
-
-
-def _tiles(batch: pl.DataFrame, names: list[str], plain: bool) -> Iterator[Array]:
-    """Columns as arrays that stay in cache. Long ones are read in place; short ones, together."""
-    step = _TILE_CELLS // batch.height
-    if step < 8:
-        yield from [floats(series(batch, name)) for name in names]
-    else:
-        matrix = float_rows(batch[names], plain)
-        yield from (matrix[start : start + step] for start in range(0, len(names), step))
+def scan_moments(
+    source: Source, *reducers: MomentReducer
+) -> tuple[Census, pl.DataFrame | None, list[CellMoments]]:
+    """The census, the keys of the groups if there are any, and each reducer's moments. One scan."""
+    keys = source.roles.get("group_by")
+    sizes = [GroupSizes(keys)] if keys else []
+    census, states = scan_with_census(source, Together(*reducers, *sizes))
+    groups = {key: place for place, key in enumerate(states.pop() if keys else [()])}
+    moments = [r.by_group(state, groups) for r, state in zip(reducers, states, strict=True)]
+    return census, key_table(source, groups) if keys else None, moments
 
 
 @np.errstate(all="ignore")
-def _reduce(
-    job: Job,
-    columns: slice,
-    tiles: Iterator[Array],
-    paired: pl.Series | None,
-    get_segments: Callable[[], Segments],
-) -> Callable[[], None]:
-    """Reduce tiles to moments. Returns the merge, which must run on the scanning thread."""
-    segments = get_segments()
-    if not len(segments.cells):
-        return lambda: None
-    y = None if paired is None else segments.arrange(floats(paired))
-    whole_y = None if y is None else _centre(y, segments)
-    other, plain, parts = None if whole_y is None else whole_y.values, segments.are_long, []
-    for tile in tiles:
-        tile = segments.arrange(tile)
-        if plain:
-            sums = segments.plain_sums(tile, other)
-            plain = not math.isnan(sums[1].sum())  # After one gap, expect more.
-        parts.append(sums if plain else _sums_around_gaps(tile, y, whole_y, segments))
-    # The tiles without gaps come first, and all share their counts and their sums of y.
-    simple = [part for part in parts if len(part) == _PLAIN]
-    new = np.zeros((8, sum(part.shape[1] for part in parts), len(segments.cells)))
-    new[0] = segments.sizes
-    if whole_y is not None:
-        new[4:7] = np.array([whole_y.origin, whole_y.sum, whole_y.squares])[:, None]
-    start = sum(part.shape[1] for part in simple)
-    if simple:
-        new[[1, 2, 3, 7], :start] = np.concatenate(simple, axis=1)
-    if len(simple) < len(parts):
-        new[:, start:] = np.concatenate(parts[len(simple) :], axis=1)
-    new = new[:4] if y is None else new
-    n = np.maximum(new[0], 1)
-    if y is not None:
-        new[7] -= new[2] * new[5] / n
-    for total in range(2, len(new) - 1, 3):
-        new[total + 1] = np.maximum(new[total + 1] - new[total] ** 2 / n, 0)
-        new[total] /= n
-    return partial(job.add, columns, segments.cells, new)
+def _pool(a: Moments, b: Moments, *, paired: bool) -> Moments:
+    """The moments of two sets of rows together, by Chan, Golub and LeVeque's update."""
+    n = a.n + b.n
+    share_of_b = b.n / np.maximum(n, 1)
+    weight_of_gap = a.n * share_of_b
+
+    def pool_side(a_side: Sequence[Array], b_side: Sequence[Array]) -> tuple[Array, ...]:
+        (a_origin, a_offset, a_ss), (b_origin, b_offset, b_ss) = a_side, b_side
+        origin = np.where(a.n > 0, a_origin, b_origin)
+        gap = np.where(b.n > 0, (b_origin - origin) + (b_offset - a_offset), 0)  # of the means
+        return gap, origin, a_offset + gap * share_of_b, a_ss + b_ss + gap * gap * weight_of_gap
+
+    x_gap, *x = pool_side((a.origin, a.offset, a.ss), (b.origin, b.offset, b.ss))
+    if not paired:
+        return Moments(n, *x)
+    y_gap, *y = pool_side((a.y_origin, a.y_offset, a.y_ss), (b.y_origin, b.y_offset, b.y_ss))
+    return Moments._make([n, *x, *y, a.cross + b.cross + x_gap * y_gap * weight_of_gap])
 
 
-class _Centred(NamedTuple):
-    values: Array  # less the origin, and 0 where missing
-    gaps: Array | None
+def _tiles(batch: Batch, names: list[str], plain: bool) -> Iterator[Array]:
+    """Columns as arrays that stay in cache. Long ones are read in place; short ones, together."""
+    step = _TILE_CELLS // batch.height
+    if step < 8:
+        yield from [floats(batch.column(name)) for name in names]
+    else:
+        matrix = float_rows(batch.rows[names], plain)
+        yield from (matrix[start : start + step] for start in range(0, len(names), step))
+
+
+class _Sums(NamedTuple):
+    """Of the deviations of some columns from their origins, by (column, cell)."""
+
     n: Array
     origin: Array
     sum: Array
     squares: Array
 
+    @property
+    def offset(self) -> Array:
+        return np.asarray(self.sum / np.maximum(self.n, 1))
 
-def _centre(values: Array, segments: Segments) -> _Centred:
+    @property
+    def ss(self) -> Array:
+        return np.asarray(np.maximum(self.squares - self.sum * self.offset, 0))
+
+
+class _Deviations(NamedTuple):
+    raw: Array
+    values: Array
+    """Less the origin, and 0 where missing."""
+    has_gaps: bool
+    sums: _Sums
+
+
+@np.errstate(all="ignore")
+def _moments(tiles: Iterator[Array], paired: Array | None, segments: Segments) -> Array:
+    """The packed moments of the tiles' columns."""
+    y = None if paired is None else _deviations(segments.arrange(paired), segments)
+    complete: list[Array] = []
+    gappy: list[Array] = []
+    for tile in map(segments.arrange, tiles):
+        if segments.are_long and not gappy:  # After one gap, expect more.
+            sums = segments.plain_sums(tile, None if y is None else y.values)
+            if not math.isnan(sums[1].sum()):
+                complete.append(sums)
+                continue
+        gappy.append(_around_gaps(tile, y, segments))
+    if not complete:
+        return np.concatenate(gappy, axis=1)
+    origin, total, squares, products = np.concatenate(complete, axis=1)
+    x = _Sums(segments.sizes, origin, total, squares)
+    return np.concatenate([_packed(x, None if y is None else y.sums, products), *gappy], axis=1)
+
+
+def _packed(x: _Sums, y: _Sums | None = None, products: Array | float = 0) -> Array:
+    fields = [x.n, x.origin, x.offset, x.ss]
+    if y is not None:
+        fields += [y.origin, y.offset, y.ss, products - x.sum * y.offset]
+    packed = np.empty((len(fields), *np.atleast_2d(x.sum).shape))
+    for place, values in enumerate(fields):
+        packed[place] = values
+    return packed
+
+
+def _deviations(values: Array, segments: Segments) -> _Deviations:
     gaps = np.isnan(values)
     # From the largest value every difference is at most 0, so `fmin` zeroes just the gaps.
     origin = np.fmax.reduceat(values, segments.starts, axis=-1).astype(np.float64)
-    centred = values - segments.spread(origin)
-    n = segments.sizes
-    if has_gaps := gaps.any():
-        np.fmin(centred, 0, out=centred)
+    deviations, n = values - segments.spread(origin), segments.sizes
+    if has_gaps := bool(gaps.any()):
+        np.fmin(deviations, 0, out=deviations)
         n = n - segments.sum(gaps)
-    total = np.where(np.isinf(origin), np.nan, segments.sum(centred))
-    squares = segments.dot(centred, centred)
-    return _Centred(centred, gaps if has_gaps else None, n, origin, total, squares)
+    total = np.where(np.isinf(origin), np.nan, segments.sum(deviations))
+    sums = _Sums(n, origin, total, segments.dot(deviations, deviations))
+    return _Deviations(values, deviations, has_gaps, sums)
 
 
-def _sums_around_gaps(
-    tile: Array, y: Array | None, whole_y: _Centred | None, segments: Segments
-) -> Array:
-    """The fields of `Moments` as raw sums, each column and y on the rows that have both."""
-    x = _centre(tile, segments)
-    fields = [x.n, x.origin, x.sum, x.squares]
-    if y is not None and whole_y is not None:
-        other = whole_y if x.gaps is None else _centre(y + 0 * tile, segments)
-        fields += [other.origin, other.sum, other.squares, segments.dot(x.values, other.values)]
-    sums = np.zeros((8, *np.atleast_2d(x.sum).shape))
-    for index, values in enumerate(fields):
-        sums[index] = values
-    return sums
+def _around_gaps(tile: Array, y: _Deviations | None, segments: Segments) -> Array:
+    """Packed moments, with each column and y on the rows that have both."""
+    x = _deviations(tile, segments)
+    if y is None:
+        return _packed(x.sums)
+    if x.has_gaps:
+        y = _deviations(y.raw + 0 * tile, segments)  # NaN wherever the tile has one.
+    return _packed(x.sums, y.sums, segments.dot(x.values, y.values))

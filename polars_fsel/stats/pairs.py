@@ -1,84 +1,124 @@
 """Correlations between two sets of columns, each pair on the rows that have both."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
-from polars_fsel.core.columns import ones_and_deviations, set_origins
 from polars_fsel.core.numerics import Array
-from polars_fsel.scan.source import Source, blas_blocks
-from polars_fsel.scan.threads import threaded
-from polars_fsel.scores.r2 import correlation
+from polars_fsel.scan.batch import Batch
+from polars_fsel.scan.driver import scan
+from polars_fsel.scan.reducer import TaskReducer
+from polars_fsel.scan.source import Source
+from polars_fsel.stats.origins import common_origins, fill_origins, ones_and_deviations
 
 
-def deviation_blocks(source: Source, names: Sequence[str]) -> Iterator[Callable[[], Array]]:
-    """One scan, as tasks that each give a block of the columns less their origins."""
-    origins, plain = np.full(len(names), np.nan), source.are_plain(names)
+class Correlations(NamedTuple):
+    """Arrays by (left, right). A column with infinite values has NaN throughout."""
 
-    @np.errstate(all="ignore")
-    def deviations(block: pl.DataFrame) -> Array:
-        return ones_and_deviations(block, origins, plain)[1:]
-
-    for batch in source.batches([*names, *source.unsuited_text()]):
-        batch = batch[list(names)]
-        set_origins(origins, batch, plain)
-        for block in blas_blocks(batch, len(names)):
-            yield partial(deviations, block)
+    r: Array
+    n: Array
 
 
-@np.errstate(all="ignore")
-def correlate(
-    source: Source, left: Sequence[str], right: Sequence[str] | None = None
-) -> tuple[Array, Array]:
-    """r and n for each pair of `left` and `right` (by default, `left` again). One scan.
+@dataclass
+class _Sums:
+    """Of deviations from `origins`: x is a left column, and y any column.
 
-    A column with infinite values has NaN throughout.
+    Without gaps, all but `xy` broadcast from one row or one column.
     """
-    names = list(dict.fromkeys([*left, *(right or ())]))
-    size = len(left)
-    # n, Σx, Σx², Σy, Σy² and Σxy. Without gaps, all but the last broadcast from one row or column.
-    totals: list[Array] = [*np.zeros((5, 1, 1)), np.zeros((size, len(names)))]
+
+    origins: Array
+    n: Array
+    x: Array
+    xx: Array
+    y: Array
+    yy: Array
+    xy: Array
+
+    def shifted(self, by: Array) -> "_Sums":
+        """The sums once `by` is added to each column's deviations."""
+        dx, dy, n = by[: len(self.xy), None], by[None], self.n
+        x, y = self.x + dx * n, self.y + dy * n
+        xx, yy = self.xx + dx * (self.x + x), self.yy + dy * (self.y + y)
+        return _Sums(self.origins - by, n, x, xx, y, yy, self.xy + dx * y + dy * self.x)
+
+
+class PairReducer(TaskReducer[_Sums, Correlations]):
+    def __init__(
+        self, source: Source, left: Sequence[str], right: Sequence[str] | None = None
+    ) -> None:
+        """`right` is by default `left` again."""
+        self.columns = list(dict.fromkeys([*left, *(right or ())]))
+        self._lefts, self._right, self._plain = len(left), right, source.are_plain(self.columns)
+
+    def empty(self) -> _Sums:
+        n, x, xx, y, yy = np.zeros((5, 1, 1))
+        width = len(self.columns)
+        return _Sums(np.full(width, np.nan), n, x, xx, y, yy, np.zeros((self._lefts, width)))
+
+    def tasks(self, batch: Batch, total: _Sums) -> Iterator[Callable[[], _Sums]]:
+        if self.columns:
+            if np.isnan(total.origins).any():
+                total.origins = fill_origins(total.origins, batch.select(self.columns), self._plain)
+            for block in batch.blas_blocks(len(self.columns)):
+                yield partial(self._multiply, block, total.origins)
 
     @np.errstate(all="ignore")
-    def reduce(block: Callable[[], Array]) -> list[Array]:
-        y = block()
-        sums = np.einsum("ij->i", y)
+    def _multiply(self, block: Batch, origins: Array) -> _Sums:
+        y = ones_and_deviations(block.select(self.columns), origins, self._plain)[1:]
+        left, sums = slice(self._lefts), np.einsum("ij->i", y)
         if not np.isnan(sums).any():
-            squares, n = np.vecdot(y, y), np.full((1, 1), y.shape[1])
-            sides = [sums[:size, None], squares[:size, None], sums[None], squares[None]]
-            return [n, *sides, y[:size] @ y.T]
+            n, squares = np.full((1, 1), float(block.height)), np.vecdot(y, y)
+            x, xx = sums[left, None], squares[left, None]
+            return _Sums(origins, n, x, xx, sums[None], squares[None], y[left] @ y.T)
         gaps = np.isnan(y)
         y[gaps] = 0
         has, squares = 1.0 - gaps, y * y
-        of_x = [y[:size] @ has.T, squares[:size] @ has.T]
-        square = size == len(names)
-        of_y = [a.T for a in of_x] if square else [has[:size] @ y.T, has[:size] @ squares.T]
-        return [has[:size] @ has.T, *of_x, *of_y, y[:size] @ y.T]
+        x, xx = y[left] @ has.T, squares[left] @ has.T
+        symmetric = self._lefts == len(y)
+        y_sums, yy = (x.T, xx.T) if symmetric else (has[left] @ y.T, has[left] @ squares.T)
+        return _Sums(origins, has[left] @ has.T, x, xx, y_sums, yy, y[left] @ y.T)
 
-    def add(parts: list[Array]) -> None:
-        for index, part in enumerate(parts):
-            if totals[index].shape == part.shape:
-                totals[index] += part
-            else:
-                totals[index] = totals[index] + part
+    @np.errstate(all="ignore")
+    def merge(self, total: _Sums, later: _Sums) -> _Sums:
+        total.origins, shift = common_origins(total.origins, later.origins)
+        later = later.shifted(shift) if shift.any() else later
+        for name in ("n", "x", "xx", "y", "yy", "xy"):
+            ours, theirs = getattr(total, name), getattr(later, name)
+            in_place = ours if ours.shape == theirs.shape else None
+            setattr(total, name, np.add(ours, theirs, out=in_place))
+        return total
 
-    if names:
-        threaded(reduce, deviation_blocks(source, names), add)
-    n, x, xx, y, yy, r = totals
-    shape = r.shape
-    for start in range(0, size, 256):  # In place and in strips, since the matrix can be huge.
-        rows = slice(start, start + 256)
-        count, sx, sxx, sy, syy = (a[rows] if len(a) > 1 else a for a in (n, x, xx, y, yy))
-        cross = r[rows] - sx * sy / count
-        r[rows] = correlation(cross, _ss(sx, sxx, count), _ss(sy, syy, count), count)
-    n = np.broadcast_to(n, shape)
-    if right is None:
-        return r, n
-    position = {name: index for index, name in enumerate(names)}
-    columns = [position[name] for name in right]
-    return r[:, columns], n[:, columns]
+    @np.errstate(all="ignore")
+    def finish(self, total: _Sums) -> Correlations:
+        r, sides = total.xy, (total.n, total.x, total.xx, total.y, total.yy)
+        for start in range(0, len(r), 256):  # In place and in strips, since the matrix can be huge.
+            rows = slice(start, start + 256)
+            n, x, xx, y, yy = (side[rows] if len(side) > 1 else side for side in sides)
+            r[rows] = pearson_r(r[rows] - x * y / n, _ss(x, xx, n), _ss(y, yy, n), n)
+        n = np.broadcast_to(total.n, r.shape)
+        if self._right is None:
+            return Correlations(r, n)
+        place = {name: index for index, name in enumerate(self.columns)}
+        columns = [place[name] for name in self._right]
+        return Correlations(r[:, columns], n[:, columns])
+
+
+def correlate(
+    source: Source, left: Sequence[str], right: Sequence[str] | None = None
+) -> Correlations:
+    """One scan."""
+    return scan(source, PairReducer(source, left, right))
+
+
+@np.errstate(all="ignore")
+def pearson_r(cross: Array, x_ss: Array, y_ss: Array, n: Array) -> Array:
+    """Pearson's r from sums about the means: 0 for a constant, NaN where undefined."""
+    r = np.where((x_ss == 0) | (y_ss == 0), 0.0, cross / np.sqrt(x_ss) / np.sqrt(y_ss))
+    r = np.where(np.abs(r) > 1 - 1e-14, np.sign(r), r)
+    return np.where((n > 1) & np.isfinite(x_ss + y_ss), r, np.nan)
 
 
 def _ss(total: Array, squares: Array, n: Array) -> Array:

@@ -1,22 +1,27 @@
 """Midranks, on the rows that have both the feature and the target."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 
-from polars_fsel.core.columns import col, every_series, floats, present, series
+from polars_fsel.core.columns import Frame, every_series, floats, present, series
 from polars_fsel.core.numerics import Array
+from polars_fsel.scan.collect import whole_columns
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.threads import per_column
-from polars_fsel.stats.binning import coder_for
-from polars_fsel.stats.sample import survey
+from polars_fsel.stats.binning import Coder, coder_for
+from polars_fsel.stats.sample import take_sample
 
 _BINS = 32  # So many keep 99.9% of the variance of the ranks.
 
 
 def midranks(column: pl.Series) -> Array:
-    """NaN stays NaN, and so does infinity stay infinite, to be reported like any other."""
+    """NaN stays NaN, and infinity stays infinite, so that it is reported as usual."""
     values = floats(column)
     order = np.argsort(values)
     ordered = values[order]
@@ -33,22 +38,21 @@ def with_ranks(block: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
     return pl.DataFrame(every_series(block) | replaced)
 
 
-def ranked(source: Source, names: Sequence[str], height: int) -> Iterator[tuple[list[str], Source]]:
-    """Runs of features, each as a source in which the numeric columns have become ranks."""
+def ranked(source: Source, names: Sequence[str], height: int) -> Iterator[Source]:
+    """Runs of features, each as a source in which the numeric columns have become ranks.
+
+    There is at least one, and all have the census of the whole.
+    """
     assert source.target is not None
-    watched = source.unsuited_text()
-    for block_names in source.blocks(names, height) or [[]]:
-        block = source.whole(block_names + watched)
-        watched = []
-        masks = {name: present(series(block, name)) for name in block_names}
+    for census, held, batch in whole_columns(source, names, height):
+        masks = {name: present(batch.column(name)) for name in held}
         # The target's ranks differ for a feature with gaps, so each of those runs alone.
         runs = [([name for name, mask in masks.items() if mask is None], None)]
         for run, mask in [*runs, *(([name], m) for name, m in masks.items() if m is not None)]:
-            columns = list(dict.fromkeys([*run, source.target]))
-            rows = block[columns] if mask is None else block[columns].filter(mask)
-            rows = with_ranks(rows, [name for name in columns if not source.is_text(name)])
-            if run:
-                yield run, Source(rows, dict(rows.schema), source.target, run)
+            rows = batch.select(list(dict.fromkeys([*run, source.target])))
+            rows = rows if mask is None else rows.filter(mask)
+            rows = with_ranks(rows, [name for name in rows.columns if not source.is_text(name)])
+            yield replace(source.in_memory(rows), features=run, census=census)
 
 
 def roughly_ranked(source: Source, names: list[str], numbers: list[str], height: int) -> Source:
@@ -56,21 +60,34 @@ def roughly_ranked(source: Source, names: list[str], numbers: list[str], height:
 
     A test only needs a bounded transform that keeps the order. Finding the bins takes one scan.
     """
-    sample, distinct = survey(source, numbers, height, _BINS)
-    ranks = [
-        col(name).map_batches(
-            _bin_ranks(pl.concat([series(sample, name), distinct[name]])),
-            pl.Float64,
-            is_elementwise=True,
-        )
-        for name in numbers
-    ]
+    _, rows, distinct = take_sample(source, numbers, height, dict.fromkeys(numbers, _BINS))
+    ranks = {name: _BinRanks.of(pl.concat([rows.column(name), distinct[name]])) for name in numbers}
     dtypes = source.dtypes | dict.fromkeys(numbers, pl.Float64())
-    return Source(source.frame.lazy().with_columns(ranks), dtypes, source.target, names)
+    schema = {name: dtypes[name] for name in (*names, *source.required)}
+
+    def with_bin_ranks(part: Frame) -> pl.LazyFrame:
+        used = part.lazy().select(cs.by_name(schema))
+        # Unlike an expression's, this function reaches a process pool by plain pickle.
+        return used.map_batches(partial(_recode, ranks), schema=schema, streamable=True)
+
+    return replace(source.map_parts(with_bin_ranks), dtypes=dtypes, features=names)
 
 
-def _bin_ranks(sample: pl.Series) -> Callable[[pl.Series], pl.Series]:
-    coder = coder_for(sample, _BINS)
-    counts = np.bincount(coder.encode(sample), minlength=coder.size)[1:]
-    ranks = np.append(np.nan, np.cumsum(counts) - counts / 2)
-    return lambda column: pl.Series(ranks[coder.encode(column.alias(""))])
+class _BinRanks(NamedTuple):
+    coder: Coder
+    midranks: Array
+    """By code."""
+
+    @classmethod
+    def of(cls, sample: pl.Series) -> "_BinRanks":
+        coder = coder_for(sample, _BINS)
+        codes = coder.encode(sample)
+        counts = np.bincount(codes.values, minlength=codes.size)[1:]
+        return cls(coder, np.append(np.nan, np.cumsum(counts) - counts / 2))
+
+
+def _recode(ranks: Mapping[str, _BinRanks], rows: pl.DataFrame) -> pl.DataFrame:
+    columns = every_series(rows)
+    for name, (coder, by_code) in ranks.items():
+        columns[name] = pl.Series(by_code[coder.encode(columns[name]).values])
+    return pl.DataFrame(columns)

@@ -1,7 +1,5 @@
 """Sums over the rows of a batch, for each of the cells that the rows fall in."""
 
-from functools import cached_property
-
 import numpy as np
 
 from polars_fsel.core.numerics import Array
@@ -11,37 +9,28 @@ class Segments:
     """Arranges rows so that each cell's lie together. Rows run along an array's last axis."""
 
     def __init__(self, codes: Array | None, height: int) -> None:
-        """`codes` gives each row's cell, or −1 to leave it out. None puts all rows in cell 0."""
-        self._order = None
-        if codes is None:
-            self.cells, self.sizes = np.zeros(1, np.intp), np.array([height])
-        else:
-            counts = np.bincount(codes + 1)
+        """`codes` gives each row's cell, and every cell has rows. None puts all rows in one."""
+        self.sizes = np.array([height]) if codes is None else np.bincount(codes)
+        self.count, self._order = len(self.sizes), None
+        if codes is not None and self.count > 1:
             # NumPy sorts narrow integers by radix.
-            narrow = (codes + 1).astype(np.min_scalar_type(len(counts)))
-            self._order = np.argsort(narrow, kind="stable")[counts[0] :]
-            self.cells = np.flatnonzero(counts[1:])
-            self.sizes = counts[1:][self.cells]
+            self._order = np.argsort(codes.astype(np.min_scalar_type(self.count)), kind="stable")
         self.starts = np.cumsum(self.sizes) - self.sizes
-        self.are_long = len(self.cells) == 1 or height >= 2000 * len(self.cells)
+        self.are_long = self.count == 1 or height >= 2000 * self.count
 
     def arrange(self, values: Array) -> Array:
         return values if self._order is None else values.take(self._order, axis=-1)
 
     def spread(self, by_cell: Array) -> Array:
-        return by_cell if len(self.cells) == 1 else np.repeat(by_cell, self.sizes, axis=-1)
+        return by_cell if self.count == 1 else np.repeat(by_cell, self.sizes, axis=-1)
 
     def sum(self, values: Array) -> Array:
-        if len(self.cells) == 1 and values.dtype != bool:
+        if self.count == 1 and values.dtype != bool:
             return np.asarray(np.einsum("...i->...", values)[..., None])
         return np.add.reduceat(values, self.starts, axis=-1, dtype=np.float64)
 
     def dot(self, left: Array, right: Array) -> Array:
-        return _dot(left, right)[..., None] if len(self.cells) == 1 else self.sum(left * right)
-
-    @cached_property
-    def _spans(self) -> list[slice]:
-        return list(map(slice, self.starts.tolist(), (self.starts + self.sizes).tolist()))
+        return _dot(left, right)[..., None] if self.count == 1 else self.sum(left * right)
 
     def plain_sums(self, values: Array, other: Array | None) -> Array:
         """With d the values less their first: that first, Σd, Σd² and Σd·other, for long cells.
@@ -50,7 +39,7 @@ class Segments:
         since threads that wait for the GIL lose more than they gain.
         """
         sums = []
-        for span in self._spans:
+        for span in map(slice, self.starts.tolist(), (self.starts + self.sizes).tolist()):
             x = values[..., span]
             d = np.subtract(x, x[..., :1], dtype=np.float64)
             squares = _dot(d, d)

@@ -7,63 +7,91 @@ or a rare event against a long tail, that is large, and the usual p-value is far
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
+from polars_fsel.core.columns import floats, without_gaps
 from polars_fsel.core.numerics import Array
 from polars_fsel.core.pvalues import chi2_log_p
+from polars_fsel.scan.batch import Batch
+from polars_fsel.scan.driver import scan
+from polars_fsel.scan.reducer import ColumnReducer
 from polars_fsel.scan.source import Source
-from polars_fsel.scan.threads import threaded
-from polars_fsel.stats.moments import Job
-from polars_fsel.stats.pairs import deviation_blocks
+
+
+class _CentralMoments(NamedTuple):
+    n: float = 0
+    mean: float = 0
+    squares: float = 0
+    cubes: float = 0
+
+
+class SkewnessReducer(ColumnReducer[_CentralMoments]):
+    def empty_column(self, name: str) -> _CentralMoments:
+        return _CentralMoments()
+
+    @np.errstate(all="ignore")
+    def reduce_column(self, batch: Batch, name: str) -> _CentralMoments:
+        values = floats(without_gaps(batch.column(name)))
+        if not len(values):
+            return _CentralMoments()
+        mean = values.mean()
+        deviations = values - mean
+        squares = deviations * deviations
+        return _CentralMoments(len(values), mean, squares.sum(), squares @ deviations)
+
+    @np.errstate(all="ignore")
+    def merge_column(self, total: _CentralMoments, later: _CentralMoments) -> _CentralMoments:
+        """Pébay's update."""
+        a, b = total, later
+        n, gap = a.n + b.n, b.mean - a.mean
+        if not a.n or not b.n:
+            return a if a.n else b
+        between = gap**2 * a.n * b.n / n
+        cubes = between * gap * (a.n - b.n) / n + 3 * gap * (a.n * b.squares - b.n * a.squares) / n
+        return _CentralMoments(
+            n, a.mean + gap * b.n / n, a.squares + b.squares + between, a.cubes + b.cubes + cubes
+        )
+
+
+@np.errstate(all="ignore")
+def skewness(source: Source, names: Sequence[str]) -> Array:
+    """Each column's third standardised moment. One scan."""
+    if not names:
+        return np.zeros(0)
+    n, _, squares, cubes = np.array([*scan(source, SkewnessReducer(names)).values()], np.float64).T
+    return np.asarray(cubes / n / (squares / n) ** 1.5)
 
 
 @dataclass
-class Skews:
+class StatisticSkewness:
     """How skewed the test statistics of features against the source's target are."""
 
     source: Source
-    classes: bool
-    """Whether the target is classes."""
+    target_is_classes: bool
 
     @cached_property
     def _of_target(self) -> Array:
         assert self.source.target is not None
-        return np.abs(_skewness(self.source, [self.source.target]))
+        return np.abs(skewness(self.source, [self.source.target]))
 
-    def of_statistic(self, names: list[str], job: Job, log_p: Array) -> Array:
-        """Only a finding can be a false one, so only findings cost a look; the rest get 0."""
-        found, sizes = log_p < np.log(0.05), job.moments.n
+    def of(self, names: list[str], sizes: Array, are_classes: bool, log_p: Array) -> Array:
+        """`sizes` has each feature's rows by class; `are_classes` says if those are its own.
+
+        Only a finding can be a false one, so only findings cost a scan; the rest get 0.
+        """
+        found = log_p < np.log(0.05)
         if not found.any():
             return np.zeros(len(names))
-        target = _of_smallest_class(sizes) if self.classes else self._of_target
-        if job.classes is not None and not self.classes:
+        target = _of_smallest_class(sizes) if self.target_is_classes else self._of_target
+        if are_classes:
             feature = _of_smallest_class(sizes)
         else:
             feature, rows = np.zeros(len(names)), np.flatnonzero(found & (target >= 1))
-            feature[rows] = np.abs(_skewness(self.source, [names[row] for row in rows]))
+            feature[rows] = np.abs(skewness(self.source, [names[row] for row in rows]))
         return np.where(found, target * feature / np.sqrt(np.maximum(sizes.sum(axis=1), 1)), 0)
-
-
-@np.errstate(all="ignore")
-def _skewness(source: Source, names: Sequence[str]) -> Array:
-    """Each column's third standardised moment. One scan."""
-
-    @np.errstate(all="ignore")
-    def powers(d: Array) -> Array:
-        gaps = np.isnan(d)
-        d[gaps] = 0
-        squares = d * d
-        return np.array(
-            [(~gaps).sum(axis=1), d.sum(axis=1), squares.sum(axis=1), np.vecdot(squares, d)]
-        )
-
-    sums = np.zeros((4, len(names)))
-    if names:
-        threaded(lambda block: powers(block()), deviation_blocks(source, names), sums.__iadd__)
-    mean, square, cube = sums[1:] / sums[0]
-    return np.asarray((cube - 3 * mean * square + 2 * mean**3) / (square - mean**2) ** 1.5)
 
 
 @np.errstate(all="ignore")

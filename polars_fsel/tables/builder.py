@@ -8,6 +8,7 @@ import polars as pl
 
 from polars_fsel.core.columns import unused_name
 from polars_fsel.core.numerics import Array, best_first
+from polars_fsel.scan.census import Census
 from polars_fsel.scan.source import Source
 
 Fields: TypeAlias = Mapping[str, type[pl.DataType]]
@@ -24,10 +25,9 @@ INFINITE = "infinite values, or values too large to square"
 class ScoreTable:
     """Arrays by (feature, group), NaN until filled. `key` orders the rows, least first."""
 
-    def __init__(self, source: Source, groups: pl.DataFrame | None = None) -> None:
-        self.source, self.groups = source, groups
+    def __init__(self, source: Source, census: Census, groups: pl.DataFrame | None = None) -> None:
+        self.source, self.census, self.groups = source.given(census), census, groups
         self.features = list(source.features)
-        self.set_aside: dict[str, str] = {}
         self._shape = (len(self.features), 1 if groups is None else groups.height)
         self._values: dict[str, Array] = {}
         self._texts: list[str] = []
@@ -58,15 +58,10 @@ class ScoreTable:
 
     def void(self, name: str, reason: str) -> None:
         """Set a feature aside: its row stays, with no scores."""
-        self.set_aside[name] = reason
         for field, values in self._values.items():
             if field != "n":
                 values[self.rows([name])] = np.nan
         self.put([name], note=reason)
-
-    def check_levels(self, name: str, levels: int) -> None:
-        if reason := self.source.too_many_levels(name, levels):
-            self.void(name, reason)
 
     def notes(self) -> list[str | None]:
         return [None if np.isnan(code) else self._texts[int(code)] for code in self["note"][:, 0]]
@@ -77,9 +72,8 @@ class ScoreTable:
         noted = (self["note"] == self._texts.index(INFINITE)).any(axis=1)
         return [self.features[row] for row in np.flatnonzero(noted)]
 
-    def table(self, fields: Fields) -> pl.DataFrame:
+    def to_frame(self, fields: Fields) -> pl.DataFrame:
         """The finished table: groups in the order of their keys, and best first within each."""
-        self.note_misread()
         count, width = self._shape
         rows = best_first(self["key"].T).ravel()
         groups = np.repeat(np.arange(width), count)
@@ -93,18 +87,19 @@ class ScoreTable:
         table = pl.DataFrame(columns)
         return table if self.groups is None else with_keys(self.groups[groups], table)
 
-    def note_misread(self) -> None:
-        misread = self.source.misread()
+    def apply_census(self) -> None:
+        """Void the scores of IDs and of numbers that were read as text."""
+        misread, listed = self.census.misread, set(self.features) if self.census.misread else set()
         # Such a column gets a row even in a table of numbers, where the user would miss it.
-        if extra := [
-            name for name in self.source.unsuited if name in misread and name not in self.set_aside
-        ]:
+        if extra := [n for n in self.source.unsuited if n in misread and n not in listed]:
             self.features += extra
             self._index, self._shape = {}, (len(self.features), self._shape[1])
             self._values = {
                 field: np.pad(values, ((0, len(extra)), (0, 0)), constant_values=np.nan)
                 for field, values in self._values.items()
             }
+        for name, reason in self.source.too_many_levels(self.census).items():
+            self.void(name, reason)
         for name, problem in misread.items():
             for feature in self.features if name == self.source.target else [name]:
                 self.void(feature, problem)

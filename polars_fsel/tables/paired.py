@@ -1,61 +1,61 @@
-"""Scores that need each feature whole, beside the target."""
+"""Filling a score table from each feature whole, beside the target."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
-from polars_fsel.core.columns import are_labels, floats, names_classes, present, series
+from polars_fsel.core.columns import floats, present
+from polars_fsel.scan.batch import Batch
+from polars_fsel.scan.collect import whole_columns
+from polars_fsel.scan.driver import count_rows
+from polars_fsel.scan.source import Source
 from polars_fsel.scan.threads import per_column
 from polars_fsel.tables.builder import INFINITE, ScoreTable
 
 R = TypeVar("R")
 
 
-def is_classes(column: pl.Series) -> bool:
-    """Whether a column without gaps holds categories or labels."""
-    if names_classes(column.dtype):
-        return True
-    values = floats(column)
-    return are_labels(np.unique(values[:200]), len(values)) and are_labels(
-        np.unique(values), len(values)
-    )
+def fill_from_pairs(
+    source: Source,
+    score: Callable[[pl.Series, pl.Series, Batch], R],
+    put: Callable[[ScoreTable, list[str], list[R]], None],
+) -> ScoreTable:
+    """For each run of features, call `put` on each one's `score(feature, target, run's rows)`.
 
-
-def each_pair(
-    scores: ScoreTable, score: Callable[[pl.Series, pl.Series], R]
-) -> Iterator[tuple[list[str], list[R]]]:
-    """`score(feature, target)` on the rows that have both, for a run of features at a time.
-
-    Once the caller has put in a run's scores, those that do not stand are struck out.
+    The feature and the target come without the rows in which either is missing.
     """
-    source = scores.source
     assert source.target is not None
-    for names in source.blocks(scores.features, source.height()):
-        block = source.whole(names)
-        target = series(block, source.target)
-
-        def one(
-            name: str, block: pl.DataFrame = block, y: pl.Series = target
-        ) -> tuple[R, str | None]:
-            x = series(block, name)
-            if (kept := present(x)) is not None:
-                x, y = x.filter(kept), y.filter(kept)
-            if any(side.dtype.is_float() and np.isinf(floats(side)).any() for side in (x, y)):
-                return score(x[:0], y[:0]), INFINITE
-            text = source.is_text(name)
-            reason = source.too_many_levels(name, x.n_unique()) if text else None
-            return (score(x[:0], y[:0]) if reason else score(x, y)), reason
-
-        results = per_column(one, names, 10 * block.height)
-        yield names, [result for result, _ in results]
-        for name, (_, reason) in zip(names, results, strict=True):
-            if reason:
-                scores.void(name, reason)
-                scores.put([name], n=np.array([_count(series(block, name))]))
+    scores = None
+    for census, names, rows in whole_columns(source, source.features, count_rows(source)):
+        scores = scores or ScoreTable(source, census)
+        ids = source.too_many_levels(census)
+        one = partial(_score_pair, score, rows, rows.column(source.target), ids)
+        # A score sorts, so it repays a thread on far fewer rows than a sum does.
+        results = per_column(one, names, 10 * rows.height)
+        if names:
+            put(scores, names, [result for result, _, _ in results])
+            scores.put(names, n=np.array([n for _, n, _ in results]))
+        for name, (_, _, finite) in zip(names, results, strict=True):
+            if not finite:
+                scores.void(name, INFINITE)
+    assert scores is not None
+    return scores
 
 
-def _count(column: pl.Series) -> int:
-    kept = present(column)
-    return len(column) if kept is None else int(kept.sum())
+def _score_pair(
+    score: Callable[[pl.Series, pl.Series, Batch], R],
+    rows: Batch,
+    y: pl.Series,
+    set_aside: Collection[str],
+    name: str,
+) -> tuple[R, int, bool]:
+    """The score, its number of rows, and whether they are finite. Void scores use no rows."""
+    x = rows.column(name)
+    if (kept := present(x)) is not None:
+        x, y = x.filter(kept), y.filter(kept)
+    finite = not any(side.dtype.is_float() and np.isinf(floats(side)).any() for side in (x, y))
+    result = score(x, y, rows) if finite and name not in set_aside else score(x[:0], y[:0], rows)
+    return result, len(x), finite

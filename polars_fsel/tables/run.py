@@ -1,17 +1,18 @@
 """Running a score: now or on collection, on all the rows or on each group."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, cast, overload
 
 import numpy as np
 import polars as pl
-import polars.selectors as cs
 
-from polars_fsel.core.columns import FrameT, col, series, unused_name
-from polars_fsel.scan.levels import MAX_GROUPS, too_many_groups
-from polars_fsel.scan.source import HELD_CELLS, Source
+from polars_fsel.core.columns import Data, Frame
+from polars_fsel.scan.driver import scan_with_census
+from polars_fsel.scan.groups import GroupSizes, each_group
+from polars_fsel.scan.source import Source
 from polars_fsel.tables.builder import LAST_FIELDS, Fields, ScoreTable, key_names, with_keys
+
+P = ParamSpec("P")
 
 
 class Score(NamedTuple):
@@ -20,26 +21,32 @@ class Score(NamedTuple):
     fields: Fields
     fill: Callable[[Source], ScoreTable]
     knows_groups: bool = False
+    """Whether `fill` handles all the groups at once. Otherwise it is run on each."""
+
+    def compute(self, source: Source) -> ScoreTable:
+        scores = self.fill(source)
+        scores.apply_census()
+        return scores
 
 
-def score_table(frame: FrameT, source: Source, score: Score) -> FrameT:
+def score_table(data: Data, source: Source, score: Score) -> Frame:
     schema: Fields = {"feature": pl.String, **score.fields, **LAST_FIELDS}
 
     def compute(rows: Source) -> pl.DataFrame:
-        return score.fill(rows).table(score.fields)
+        return score.compute(rows).to_frame(score.fields)
 
-    return any_table(frame, source, schema, compute, knows_groups=score.knows_groups)
+    return any_table(data, source, schema, compute, knows_groups=score.knows_groups)
 
 
 def any_table(
-    frame: FrameT,
+    data: Data,
     source: Source,
     fields: Fields,
     compute: Callable[[Source], pl.DataFrame],
     *,
     knows_groups: bool = False,
-) -> FrameT:
-    """`compute(source)` for a DataFrame; for a LazyFrame, a plan that will call it."""
+) -> Frame:
+    """`compute(source)`; or for a LazyFrame, a plan that will call it."""
     keys = source.roles.get("group_by", [])
     names = key_names(keys, list(fields))
     schema: dict[str, Any] = {
@@ -49,47 +56,28 @@ def any_table(
 
     def run() -> pl.DataFrame:
         if knows_groups or not keys:
-            return compute(source.over(source.frame))
+            return compute(source)
         heads, tables = [], []
-        for key, rows in _each_group(source, keys):
-            tables.append(compute(rows))
+        for key, group in each_group(source, *scan_with_census(source, GroupSizes(keys))):
+            tables.append(compute(group))
             heads.append(key[np.zeros(tables[-1].height, np.intp)])
         if not tables:
             return pl.DataFrame(schema=schema)
         return with_keys(pl.concat(heads), pl.concat(tables))
 
-    if isinstance(frame, pl.DataFrame):
-        return run()
-    return pl.defer(run, schema=schema).cache()
+    return pl.defer(run, schema=schema).cache() if isinstance(data, pl.LazyFrame) else run()
 
 
-def _each_group(source: Source, keys: list[str]) -> Iterator[tuple[pl.DataFrame, Source]]:
-    """Each group's key and rows. A lazy frame is read in runs of groups that fit in memory."""
-    used = [*keys, *source.features, *source.unsuited_text()]
-    frame = source.frame.lazy().select(cs.by_name(source.empty(used).columns))
-    by = [col(k).fill_nan(None) if source.dtypes[k].is_float() else col(k) for k in keys]
-    frame = frame.with_columns(by)
-    size = unused_name("size", keys)
-    sizes = frame.group_by(cs.by_name(keys)).len(size).head(MAX_GROUPS + 1).collect()
-    if sizes.height > MAX_GROUPS:
-        raise too_many_groups(keys)
-    most = np.inf if isinstance(source.frame, pl.DataFrame) else HELD_CELLS / len(used)
-    sizes = sizes.sort(size)
-    counts = sizes[size].to_numpy().astype(np.int64)
-    runs = np.where(counts > most, -1 - np.arange(len(counts)), np.cumsum(counts) // most)
-    for run in np.unique(runs):
-        chosen = sizes.filter(runs == run)[keys]
-        rows = frame
-        if chosen.height < sizes.height:
-            on = [col(key) for key in keys]
-            # The filter does nothing that the join does not, but the reader can apply it.
-            near = [col(k).is_in(series(chosen, k).implode(), nulls_equal=True) for k in keys]
-            rows = frame.filter(near).join(
-                chosen.lazy(), on, "semi", nulls_equal=True, maintain_order="left"
-            )
-        if run < 0:
-            yield chosen, replace(source, frame=rows, roles={})
-        else:
-            held = Source(rows, source.dtypes, None, [])
-            for group in held.whole(source.empty(used).columns).partition_by(cs.by_name(keys)):
-                yield group[keys].head(1), replace(source, frame=group, roles={})
+class TableFunction(Protocol[P]):
+    @overload
+    def __call__(
+        self, frame: pl.DataFrame | Sequence[Frame], *args: P.args, **kwargs: P.kwargs
+    ) -> pl.DataFrame: ...
+
+    @overload
+    def __call__(self, frame: pl.LazyFrame, *args: P.args, **kwargs: P.kwargs) -> pl.LazyFrame: ...
+
+
+def lazy_if_lazy(function: Callable[Concatenate[Data, P], Frame]) -> TableFunction[P]:
+    """Tell type checkers that a LazyFrame gives a LazyFrame, and all else a DataFrame."""
+    return cast(TableFunction[P], function)

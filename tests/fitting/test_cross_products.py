@@ -186,8 +186,8 @@ def test_a_process_pool(parts, tmp_path):
         merged = fitting.cross_products(parts, "y", folds=5, executor=pool)
         assert_same_models(merged, whole, criteria="cv")
         assert len(pickle.dumps(merged)) < 20_000
-        parts[2] = parts[2].with_columns(a=float("inf"))
-        with pytest.raises(fsel.DataError, match=r"part 2 .*'a' holds infinite"):
+        parts[2] = parts[2].with_columns(pl.col("g").cast(int).cast(str))
+        with pytest.raises(fsel.DataError, match=r"part 2 .*conversion"):
             fitting.cross_products(parts, "y", executor=pool)
 
 
@@ -213,7 +213,7 @@ def test_a_dask_cluster_that_loses_a_worker(parts, tmp_path):
             fitting.cross_products(parts, "y", executor=client.get_executor()), whole
         )
         assert marker.exists()
-        parts[3] = parts[3].with_columns(pl.col("g").cast(int))
+        parts[3] = parts[3].with_columns(pl.col("g").cast(int).cast(str))
         with pytest.raises(fsel.DataError, match="part 3 "):
             fitting.cross_products(parts, "y", executor=client.get_executor())
 

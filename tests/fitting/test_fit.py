@@ -14,7 +14,7 @@ from scipy import stats
 
 import polars_fsel as fsel
 from polars_fsel import interaction
-from polars_fsel.scan.splitters import HELD, Splitter
+from polars_fsel.scan.splitters import HELD, HeldOutShare, Splitter
 from polars_fsel.testing import regression_frames
 from tests.support import (
     ROOT,
@@ -359,7 +359,7 @@ def test_a_share_is_held_out_whatever_order_the_rows_come_in(options):
 
 def test_press_leaves_out_the_held_out_share():
     df = noise(200, "xy")
-    held = pl.select(Splitter(share=0.3).label(pl.int_range(200)) == HELD).to_series()
+    held = pl.select(HeldOutShare(Splitter(), 0.3, 0).block(pl.int_range(200)) == HELD).to_series()
     found = df.fsel.fit("y", validation=0.3, criteria="press").criteria
     assert found == approx(
         df.filter(~held).fsel.fit("y", validation=df.filter(held), criteria="press").criteria

@@ -15,8 +15,8 @@ from sklearn.feature_selection import mutual_info_classif, mutual_info_regressio
 from sklearn.metrics import mutual_info_score
 from sklearn.metrics.cluster import contingency_matrix, expected_mutual_information
 
-from polars_fsel.scores.chi2 import shuffled_moments
-from polars_fsel.stats.contingency import Contingency
+from polars_fsel.stats.chi_square import shuffled_moments
+from polars_fsel.stats.contingency import Contingency, CountTable
 from polars_fsel.testing import classification_frames, regression_frames
 from tests.support import R, by_feature, classes, collected, dataset, noise, textbook
 
@@ -86,7 +86,9 @@ def test_shuffled_moments_equal_enumeration():
     x, y = [0, 0, 0, 1, 1, 2, 2, 2], [0, 0, 0, 0, 1, 1, 1, 2]
     tables = [contingency_matrix(x, order) for order in set(itertools.permutations(y))]
     statistics = [stats.chi2_contingency(table)[0] for table in tables]
-    mean, variance = shuffled_moments(Contingency.of([(tables[0].ravel(), 3)], skip_missing=False))
+    mean, variance = shuffled_moments(
+        Contingency.of([CountTable(tables[0].ravel(), 3)], skip_missing=False)
+    )
     assert (mean[0], variance[0]) == approx((np.mean(statistics), np.var(statistics)))
 
 
@@ -133,9 +135,10 @@ def test_columns_too_long_to_hold(monkeypatch):
         .otherwise((pl.col("x") > 0).cast(str)),
     )
     exact = df.fsel.mutual_info("y")
-    monkeypatch.setattr("polars_fsel.stats.counts.EXACT_ROWS", 1000)
+    for module in ("stats.counts", "tables.counted"):
+        monkeypatch.setattr(f"polars_fsel.{module}.EXACT_ROWS", 1000)
     monkeypatch.setattr("polars_fsel.stats.sample._SAMPLE_ROWS", 10_000)
-    monkeypatch.setattr("polars_fsel.scan.source.BATCH_ROWS", 7000)
+    monkeypatch.setattr("polars_fsel.scan.driver.BATCH_ROWS", 7000)
     for frame in (df, df.sort("y").lazy()):
         assert_frame_equal(collected(frame.fsel.mutual_info("y")), exact, abs_tol=3e-3)
     assert df.lazy().fsel.mrmr("y", k=2, method="cmim").features == ["x", "gappy"]

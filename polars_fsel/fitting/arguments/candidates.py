@@ -1,28 +1,41 @@
 """The terms that a call's models are made from."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import polars as pl
 
-from polars_fsel.core.columns import roots_of
+from polars_fsel.core.columns import IntoColumn, roots_of
 from polars_fsel.fitting.arguments.terms import expressions_of, find_terms, parents_of, with_parents
-from polars_fsel.results.selection import no_features
-from polars_fsel.stats.products.terms import Term, Variable, term_names
+from polars_fsel.results.selection import ModelInputs, no_features
+from polars_fsel.stats.products.terms import ModelSpec, Term, Variable, term_names
 
 
 @dataclass(frozen=True, eq=False)
 class Candidates:
     """Fitters and searches know a term by its position in `terms`."""
 
-    target: str
+    spec: ModelSpec
     offered: list[Term]
     set_aside: dict[str, str]
     """The features that cannot be used, each with the reason."""
-    variables: dict[str, Variable]
     schema: dict[str, pl.DataType]
     """What the names and expressions in arguments are looked up in."""
+    weights: IntoColumn | None
+    """As the user gave them."""
+    origins: dict[str, float]
+    """For each number, a value that was seen in it."""
+
+    @property
+    def target(self) -> str:
+        assert self.spec.target is not None
+        return self.spec.target
+
+    @property
+    def variables(self) -> dict[str, Variable]:
+        return self.spec.variables
 
     @cached_property
     def terms(self) -> list[Term]:
@@ -56,3 +69,18 @@ class Candidates:
     def columns(self, names: Iterable[str]) -> list[str]:
         """The columns of the user's frame that these variables are made from."""
         return roots_of(column for name in names for column in self.variables[name].columns)
+
+    def inputs(self, terms: Sequence[int]) -> ModelInputs:
+        """What a model of these terms reads."""
+        used = {self.target, *(name for term in terms for name in self.terms[term])}
+        complete = self.spec.scanned()[:-1] if self.spec.missing == "drop" else []
+        return ModelInputs(
+            target=self.variables[self.target].argument,
+            weights=self.weights,
+            complete=[self.variables[name].argument for name in complete],
+            seen=[
+                (self.variables[name], origin)
+                for name, origin in self.origins.items()
+                if name in used and self.variables[name].roots is None and not math.isnan(origin)
+            ],
+        )

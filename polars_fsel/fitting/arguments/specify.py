@@ -1,13 +1,14 @@
 """From a model call's arguments to the columns that it reads and the terms that it offers."""
 
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from itertools import combinations
 
 import polars as pl
 
-from polars_fsel.core.arguments import schema_of
-from polars_fsel.core.columns import NUMERIC, Frame, IntoColumn, require_kind
+from polars_fsel.core.columns import NUMERIC, Data, IntoColumn, require_kind
 from polars_fsel.core.errors import ArgumentError, ColumnTypeError, LimitError
+from polars_fsel.core.limits import MAX_COLUMNS
 from polars_fsel.fitting.arguments.options import Options
 from polars_fsel.fitting.arguments.terms import (
     Interaction,
@@ -16,20 +17,22 @@ from polars_fsel.fitting.arguments.terms import (
     find_terms,
     with_parents,
 )
-from polars_fsel.scan.resolve import MAX_COLUMNS, resolve
+from polars_fsel.scan.parts import common_schema
+from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.source import Source
 from polars_fsel.stats.products.terms import ModelSpec, Term, Variable
 
 
 def specify(
-    frame: Frame,
+    frame: Data,
     target: IntoColumn | None,
     features: IntoTerms | None,
     options: Options,
     also: Sequence[object] = (),
+    executor: Executor | None = None,
 ) -> tuple[Source, ModelSpec]:
     """Resolve a model call. `also` has terms to add to the features."""
-    schema = schema_of(frame)
+    schema = common_schema(frame)
     listed, also = as_terms(features, schema), as_terms(also, schema)
     products = [item for item in listed + also if isinstance(item, Interaction)]
 
@@ -43,7 +46,8 @@ def specify(
         target,
         None if features is None else flat(listed),
         also=later,
-        **options.columns,  # type: ignore[arg-type]
+        roles=options.columns,
+        executor=executor,
     )
     source.require_target_apart()
     _check_roles(source)

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias, TypeVar, overload
 
-from polars_fsel.core.columns import Frame, IntoColumn
+from polars_fsel.core.columns import Data, IntoColumn
 from polars_fsel.stats.products.cross_products import CrossProducts
 
 P = ParamSpec("P")
 R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
 
-ModelData: TypeAlias = Frame | CrossProducts
+ModelData: TypeAlias = Data | CrossProducts
 
 
 class ModelFunction(Protocol[P, R_co]):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,7 +14,7 @@ from polars_fsel.core.errors import ArgumentError, ArgumentTypeError, DataError
 from polars_fsel.fitting.arguments.options import Options
 from polars_fsel.fitting.arguments.stand_in import ModelData
 from polars_fsel.fitting.models.criteria import FROM_ROWS
-from polars_fsel.fitting.resampling.rerun import Outcome, rerun
+from polars_fsel.fitting.resampling.rerun import FoldResult, rerun
 from polars_fsel.fitting.search.choose import choose
 from polars_fsel.fitting.search.result import SearchResult, run_search
 from polars_fsel.results.selection import Selection
@@ -50,18 +51,20 @@ def validate(
     folds: int | IntoColumn = DEFAULT_FOLDS,
     groups: IntoColumn | None = None,
     seed: int = 0,
+    executor: Executor | None = None,
 ) -> Validation:
     """Cross-validate the choice itself, by repeating it without each fold.
 
     `search` is the result of a search, or a function from a frame to a `Selection`, which can
     cover the filters before a search too. It may choose columns and rows, but must not change
-    values: give transforms as expressions. A filter's selection is judged by a linear fit. A
+    values: give transforms as expressions. Given parts, it gets a list of parts.
+    A filter's selection is judged by a linear fit. A
     search's own `groups` or column of `folds` is used again, and cross-products keep their folds.
 
     A result costs the scans of `cross_products`, usually one, unless its criterion is "press",
     "cv" or "validation". Those, and a function, are run on all the rows, to learn which they
-    use, and then on each fold's training rows. Finding the folds costs a scan, and each fold two
-    more; three if the function drops rows, and a fit besides if it ends in a filter.
+    use, and then on each fold's training rows. Finding the folds costs a scan, and testing each
+    fold one more; a function that ends in a filter adds a fit to each.
 
     >>> df = pl.DataFrame({"a": range(20), "y": [2 * i + i % 2 for i in range(20)]})
     >>> df.fsel.validate(df.fsel.stepwise("y"), folds=5).frequency.rows()
@@ -69,7 +72,7 @@ def validate(
     """
     options = Options(folds=folds, groups=groups, seed=seed)
     if isinstance(search, SearchResult):
-        outcomes = list(_of_result(frame, search, options))
+        results = list(_of_result(frame, search, options, executor))
     elif not callable(search):
         raise ArgumentTypeError(
             "`search` must be the result of a search, or a function from a frame to a Selection, "
@@ -78,15 +81,15 @@ def validate(
     elif isinstance(frame, CrossProducts):
         raise ArgumentError("a function needs a frame, not cross-products")
     else:
-        outcomes = list(rerun(frame, search, options))
+        results = list(rerun(frame, search, options, executor))
 
-    outcomes = [outcome for outcome in outcomes if outcome.n]
-    errors = np.array([outcome.errors / outcome.weight for outcome in outcomes])
+    results = [result for result in results if result.n]
+    errors = np.array([result.errors / result.weight for result in results])
     if len(errors) < 2:
         raise DataError("cross-validation needs at least two folds with rows")
-    counts = Counter(feature for outcome in outcomes for feature in outcome.features).most_common()
+    counts = Counter(feature for result in results for feature in result.features).most_common()
     return Validation(
-        float(np.average(errors, weights=[outcome.weight for outcome in outcomes])),
+        float(np.average(errors, weights=[result.weight for result in results])),
         float(errors.std(ddof=1) / np.sqrt(len(errors))),
         pl.DataFrame(
             [(feature, count / len(errors)) for feature, count in counts],
@@ -94,14 +97,16 @@ def validate(
             orient="row",
         ),
         pl.DataFrame(
-            [(o.fold, o.n, error, o.features) for o, error in zip(outcomes, errors, strict=True)],
+            [(o.fold, o.n, error, o.features) for o, error in zip(results, errors, strict=True)],
             {"fold": pl.String, "n": pl.Int64, "mse": pl.Float64, "features": pl.List(pl.String)},
             orient="row",
         ),
     )
 
 
-def _of_result(data: ModelData, result: SearchResult, folding: Options) -> Iterator[Outcome]:
+def _of_result(
+    data: ModelData, result: SearchResult, folding: Options, executor: Executor | None
+) -> Iterator[FoldResult]:
     request, own = result._request, result._request.options
     if request.lost:
         raise ArgumentError(f"this result does not keep {request.lost}; give `validate` a function")
@@ -118,15 +123,17 @@ def _of_result(data: ModelData, result: SearchResult, folding: Options) -> Itera
         # The search's own column of folds or groups is no feature, even if others are asked for.
         other_folds = any(folding.columns.get(r) is not c for r, c in own.fold_columns.items())
         if other_folds or request.criterion in FROM_ROWS or own.validation is not None:
-            yield from rerun(data, partial(run_search, request=request), folding)
+            yield from rerun(
+                data, partial(run_search, request=request, executor=executor), folding, executor
+            )
             return
         options = replace(own, folds=folding.folds, groups=folding.groups, seed=folding.seed)
         request = replace(request, options=options)
 
-    evaluator = request.prepare(data, folded=True)
+    evaluator = request.prepare(data, executor, folded=True)
     for split in evaluator.splitter.splits(evaluator.fitter.blocks):
         fitter = evaluator.fitter.on_split(split, screen_again=True)
         terms = choose(replace(evaluator, fitter=fitter), request).terms
         features = [fitter.candidates.names[term] for term in terms]
         loss = fitter.fit(terms).held_out_loss()
-        yield Outcome(split.test[0], *fitter.held_out_size, loss, features)
+        yield FoldResult(split.test[0], *fitter.held_out_size, loss, features)

@@ -6,7 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, Executor, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Unpack
 
@@ -44,6 +44,7 @@ def best_subset(
     n_best: int = 1,
     all_sizes: bool = True,
     time_limit: float | None = 60,
+    executor: Executor | None = None,
     **options: Unpack[ModelOptions],
 ) -> SearchResult:
     """The exact best subsets of whole terms, by branch and bound on all cores.
@@ -67,7 +68,7 @@ def best_subset(
     request = SearchRequest.of(
         search, target, features, criterion, include, min_features, max_features, parsed
     )
-    return run_search(frame, request)
+    return run_search(frame, request, executor)
 
 
 @dataclass(frozen=True)

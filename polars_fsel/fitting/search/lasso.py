@@ -1,5 +1,6 @@
 """The lasso as a search: each set of terms on its path is refitted and judged."""
 
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Unpack
 
@@ -27,6 +28,7 @@ def lasso(
     include: IntoTerms | None = None,
     min_features: int | None = None,
     max_features: int | None = None,
+    executor: Executor | None = None,
     **options: Unpack[ModelOptions],
 ) -> SearchResult:
     """Follow the exact lasso path on standardised columns; refit and judge each active set.
@@ -46,7 +48,7 @@ def lasso(
     request = SearchRequest.of(
         search, target, features, criterion, include, min_features, max_features, parsed
     )
-    return run_search(frame, request)
+    return run_search(frame, request, executor)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A search with all its arguments but not its data, so that `validate` can repeat it."""
 
 import pickle
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 
 from polars_fsel.core.arguments import as_list
@@ -53,15 +54,18 @@ class SearchRequest:
             search, target, listed, criterion, as_list(include), min_features, max_features, options
         )
 
-    def prepare(self, data: ModelData, *, folded: bool = False) -> Evaluator:
+    def prepare(
+        self, data: ModelData, executor: Executor | None, *, folded: bool = False
+    ) -> Evaluator:
         return prepare(
             data,
             self.target,
             self.features,
             self.options,
+            executor,
             also=[*self.include, *(self.search.start or [])],
             folded=folded or self.criterion == "cv",
-            square=self.search.needs_all_pairs,
+            all_pairs=self.search.needs_all_pairs,
         )
 
     def without_rows(self) -> "SearchRequest":

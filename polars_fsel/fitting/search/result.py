@@ -1,6 +1,7 @@
 """What a search returns."""
 
 from collections.abc import Iterable
+from concurrent.futures import Executor
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,7 +24,6 @@ from polars_fsel.results.selection import Selection
 from polars_fsel.results.summary import number
 from polars_fsel.scan.threads import few_blas_threads
 from polars_fsel.stats.products.cross_products import CrossProducts
-from polars_fsel.stats.products.terms import ModelSpec
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,9 +39,9 @@ class SearchResult(Selection):
     """For `best_subset`, whether the whole path is proven."""
     _request: SearchRequest
     _of_cross_products: bool
-    _spec: ModelSpec
-    _origins: dict[str, float]
-    """For each number, a value that the search saw."""
+
+    def _criterion(self) -> str:
+        return self.criterion
 
     def _headline(self) -> str:
         return f"{super()._headline()}, by {self.criterion}"
@@ -60,9 +60,9 @@ class SearchResult(Selection):
 _DETAIL_TYPES = {"step": pl.Int64, "action": pl.String, "feature": pl.Int64, "alpha": pl.Float64}
 
 
-def run_search(data: ModelData, request: SearchRequest) -> SearchResult:
+def run_search(data: ModelData, request: SearchRequest, executor: Executor | None) -> SearchResult:
     """Reduce the rows, run the search, and report its choice."""
-    evaluator = request.prepare(data)
+    evaluator = request.prepare(data, executor)
     fitter, candidates = evaluator.fitter, evaluator.fitter.candidates
     candidates.require_any()
     choice = choose(evaluator, request)
@@ -103,7 +103,7 @@ def run_search(data: ModelData, request: SearchRequest) -> SearchResult:
         excluded=model.excluded,
         _candidates=candidates.columns(considered),
         _spared=candidates.columns([model.target]),
-        _inputs=None,
+        _inputs=candidates.inputs(choice.terms),
         model=model,
         criterion=name,
         stop_reason=path.stop_reason,
@@ -111,8 +111,6 @@ def run_search(data: ModelData, request: SearchRequest) -> SearchResult:
         exact=path.exact,
         _request=request.without_rows(),
         _of_cross_products=isinstance(data, CrossProducts),
-        _spec=fitter.products.spec,  # type: ignore[attr-defined]
-        _origins=fitter.products.origins,  # type: ignore[attr-defined]
     )
 
 

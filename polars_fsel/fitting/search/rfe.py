@@ -1,5 +1,6 @@
 """Recursive feature elimination."""
 
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Unpack
 
@@ -28,6 +29,7 @@ def rfe(
     include: IntoTerms | None = None,
     min_features: int | None = None,
     max_features: int | None = None,
+    executor: Executor | None = None,
     **options: Unpack[ModelOptions],
 ) -> SearchResult:
     """From the full model, drop the term whose part of the fit varies least; refit; repeat.
@@ -46,7 +48,7 @@ def rfe(
     request = SearchRequest.of(
         search, target, features, criterion, include, min_features, max_features, parsed
     )
-    return run_search(frame, request)
+    return run_search(frame, request, executor)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Stepwise search: weigh every single move, make the best, and repeat."""
 
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Unpack
 
@@ -47,6 +48,7 @@ def stepwise(
     full_path: bool = False,
     enter: float = 0.05,
     stay: float = 0.10,
+    executor: Executor | None = None,
     **options: Unpack[ModelOptions],
 ) -> SearchResult:
     """Add or drop one whole term at a time, until no move improves the criterion.
@@ -79,7 +81,7 @@ def stepwise(
     request = SearchRequest.of(
         search, target, features, criterion, include, min_features, max_features, parsed
     )
-    return run_search(frame, request)
+    return run_search(frame, request, executor)
 
 
 class _Ratings(NamedTuple):

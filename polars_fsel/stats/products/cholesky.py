@@ -14,26 +14,29 @@ from scipy import sparse as sp
 from scipy.linalg import lapack
 
 from polars_fsel.core.numerics import Array
-from polars_fsel.scan.source import infinite
-from polars_fsel.stats.products.gram import Preconditioner, Sums
+from polars_fsel.stats.products.gram import Gram
+from polars_fsel.stats.products.preconditioner import Preconditioner
 from polars_fsel.stats.products.terms import ONE, Key
 from polars_fsel.stats.qr import solve_upper
 
 _MAX_INFLATION = 1e5  # The most that one pass may magnify rounding by.
 
 
-def factors(
-    sums: Sums, cell_of: Callable[[Key], Key], rescan: Callable[[Sums, Preconditioner], None]
-) -> dict[str, Array]:
-    """For each fold, F with FᵀF = XᵀX. `cell_of` gives the indicator of a column's levels."""
-    keys, labels = list(sums.index), list(sums.n)
+def factor_blocks(
+    gram: Gram, cell_of: Callable[[Key], Key], rescan: Callable[[Preconditioner], Gram]
+) -> dict[str, tuple[int, Array]]:
+    """For each block, its rows and F with FᵀF = XᵀX. It uses up the matrices, which can be large.
+
+    `cell_of` gives the indicator of a column's levels.
+    """
+    keys, labels = list(gram.index), list(gram.counts)
     if not labels:
         return {}
-    total = np.asarray(sums.gram(labels[0]) if len(labels) == 1 else sum(map(sums.gram, labels)))
-    for position in np.flatnonzero(~np.isfinite(total.diagonal())):
-        raise infinite(":".join(name for name, _ in keys[position]))
-    cells = [sums.index[cell_of(key)] for key in keys]
-    squares = total.diagonal()
+    total = np.asarray(
+        gram.matrix(labels[0]) if len(labels) == 1 else sum(map(gram.matrix, labels))
+    )
+    cells, squares = [gram.index[cell_of(key)] for key in keys], total.diagonal()
+    # Three tiers: levels' indicators, numbers within a level, and numbers that span all rows.
     indicators = [i for i, cell in enumerate(cells) if cell == i]
     within = [i for i, cell in enumerate(cells) if cell != i and keys[cell] != ONE]
     dense = [i for i, cell in enumerate(cells) if cell != i and keys[cell] == ONE and squares[i]]
@@ -41,23 +44,23 @@ def factors(
     change = _change_of_basis(total, sparse, dense) if dense else None
     if change is None:
         del total, squares
-        return {label: _pivoted(sums.pop(label))[0] for label in labels}
+        return {label: (gram.counts[label], _pivoted(gram.pop(label))[0]) for label in labels}
 
     (slopes, triangle), (local, undo) = change, _within_cells(total, sparse, cells)
     del total, squares
     numbered = [{keys[i]: place for place, i in enumerate(side)} for side in (sparse, dense)]
-    absent = {label: sums.gram(label).diagonal() == 0 for label in labels}
-    sums.clear()
-    rescan(sums, Preconditioner(numbered[0], numbered[1], slopes, triangle, local))
+    absent = {label: gram.pop(label).diagonal() == 0 for label in labels}
+    gram = rescan(Preconditioner(numbered[0], numbered[1], slopes, triangle, local))
     refined = {}
     for label in labels:
-        norms = np.sqrt(sums.gram(label).diagonal())
+        norms = np.sqrt(gram.matrix(label).diagonal())
         # Within a level, a column should now be as long as the indicator; far less is rounding.
         norms[within] = np.maximum(norms, norms[cells])[within]
-        factor = refined[label] = _in_tiers(sums.pop(label), norms, [indicators, within, dense])
+        factor = _in_tiers(gram.pop(label), norms, [indicators, within, dense])
         factor[:, within] = factor[:, sparse] @ undo[:, len(indicators) :]
         factor[:, dense] = factor[:, dense] @ triangle + factor[:, sparse] @ slopes
         factor[:, absent[label]] = 0  # Exactly, where undoing the change leaves rounding.
+        refined[label] = gram.counts[label], factor
     return refined
 
 

@@ -10,20 +10,11 @@ import numpy as np
 from scipy import linalg
 
 from polars_fsel.core.errors import ArgumentError, listing
+from polars_fsel.core.limits import check_square
 from polars_fsel.core.numerics import Array
-from polars_fsel.scan.source import check_square, names_or_ids
+from polars_fsel.scan.source import names_or_ids
 from polars_fsel.stats.products.storage import read_file, write_file
-from polars_fsel.stats.products.terms import (
-    ONE,
-    VALUE,
-    Expansion,
-    Key,
-    ModelSpec,
-    Variable,
-    linear_map,
-    shifted,
-    term_names,
-)
+from polars_fsel.stats.products.terms import ONE, Key, ModelSpec, Variable, shift_map, term_names
 
 
 class Fold(NamedTuple):
@@ -152,10 +143,7 @@ class CrossProducts:
 
         def moved(side: CrossProducts) -> CrossProducts:
             shifts = {name: at - origins[name] for name, at in side.origins.items()}
-            expansion: Expansion = {
-                (n, VALUE): shifted(n, by) for n, by in shifts.items() if abs(by) > 0
-            }
-            change = linear_map(keys, expansion, side.index)
+            change = shift_map(keys, shifts, side.index)
             folds = {label: Fold(f.n, f.factor @ change) for label, f in side.folds.items()}
             return CrossProducts(spec, keys, origins, folds, side.folding)
 

@@ -191,3 +191,11 @@ def shifted(
     """The expansion of a numeric variable's value, with a constant added."""
     flag = where_missing - where_present
     return [((name, VALUE), 1.0), (None, where_present), ((name, None), flag)]
+
+
+def shift_map(
+    keys: Sequence[Key], by: Mapping[str, float], index: Mapping[Key, int]
+) -> sparse.csc_array:
+    """`linear_map` for adding a constant to each of some numbers, wherever it is present."""
+    expansion: Expansion = {(name, VALUE): shifted(name, d) for name, d in by.items() if abs(d) > 0}
+    return linear_map(keys, expansion, index)

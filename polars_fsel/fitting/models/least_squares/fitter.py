@@ -14,13 +14,12 @@ from polars_fsel.fitting.models.fitter import Branch
 from polars_fsel.fitting.models.least_squares.estimates import estimate
 from polars_fsel.fitting.models.least_squares.fits import LeastSquaresFit, SteppingLeastSquaresFit
 from polars_fsel.fitting.models.least_squares.lars import lars
-from polars_fsel.fitting.models.least_squares.press import press
+from polars_fsel.fitting.models.least_squares.press import TrainingRows, press
 from polars_fsel.fitting.models.least_squares.subsets import Region
 from polars_fsel.results.model import Estimates
 from polars_fsel.scan.splitters import Split
 from polars_fsel.stats.products.cross_products import CrossProducts
 from polars_fsel.stats.products.design import Design, require_rows
-from polars_fsel.stats.products.encoder import Rows
 from polars_fsel.stats.qr import LeastSquaresProblem, UpdatableQR
 
 
@@ -30,7 +29,7 @@ class LeastSquares:
     candidates: Candidates
     held_out: CrossProducts | None = None
     """Of other rows, with the same raw columns."""
-    rows: Rows | None = None
+    rows: TrainingRows | None = None
     """How to read the rows again, if the call was given any."""
 
     family = Gaussian()

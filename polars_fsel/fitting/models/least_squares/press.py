@@ -1,48 +1,93 @@
 """PRESS: the sum of squared errors when each row is left out in turn."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-import polars as pl
+from scipy import sparse
 
+from polars_fsel.core.errors import reordered
 from polars_fsel.core.numerics import Array
-from polars_fsel.scan.source import BATCH_CELLS
-from polars_fsel.scan.splitters import HELD
-from polars_fsel.scan.threads import threaded
+from polars_fsel.scan.batch import Batch
+from polars_fsel.scan.driver import scan
+from polars_fsel.scan.reducer import TaskReducer
+from polars_fsel.scan.source import Source
+from polars_fsel.scan.splitters import HELD, HeldOutShare, Splitter
 from polars_fsel.stats.products.design import Design
-from polars_fsel.stats.products.encoder import Rows
-from polars_fsel.stats.products.terms import VALUE
+from polars_fsel.stats.products.encoder import BatchEncoder
+from polars_fsel.stats.products.terms import VALUE, Key, linear_map
+
+_PIECE_CELLS = 1_250_000
 
 
-def press(rows: Rows, design: Design, models: Sequence[Sequence[int]]) -> Array:
+class TrainingRows(NamedTuple):
+    """The rows of a fit: the usable ones, less any that the splitter holds out."""
+
+    source: Source
+    splitter: Splitter
+
+
+def press(rows: TrainingRows, design: Design, models: Sequence[Sequence[int]]) -> Array:
     """Σ (eᵢ / (1 − hᵢ))² for each model, all from one scan."""
-    problem, index = design.problem, design.products.index
-    used = np.append(
-        np.unique(problem.columns(sorted({t for m in models for t in m}))), len(problem.norms) - 1
-    )
-    to_model, means = design.parts_of(used)
-    fits = [_Fit(design, terms, used) for terms in models]
-
-    def errors(piece: pl.DataFrame) -> Array:
-        block = rows.block(piece)
-        x = -np.outer(means, block.dense[0])
-        for keys, raw in ((block.dense_keys, block.dense), (block.sparse_keys, block.sparse)):
-            known = [place for place, key in enumerate(keys) if key in index]
-            if raw is not None and known:
-                part = to_model[[index[keys[place]] for place in known]].T
-                x += part @ raw[known] if raw is block.dense else (part @ raw[:, known].T).toarray()
-        return np.array([fit.errors(x, block.dense[0] ** 2) for fit in fits])
-
-    step = max(BATCH_CELLS // 8 // len(used), 64)
-    total = np.zeros(len(models))
-    pieces = (
-        part for fold, piece in rows.pieces() if fold != HELD for part in piece.iter_slices(step)
-    )
-    threaded(errors, pieces, total.__iadd__)
-    return total
+    # Folds do not matter here, and would cost a pass to find.
+    splitter = rows.splitter if isinstance(rows.splitter, HeldOutShare) else Splitter()
+    reducer = _PressReducer(rows.source, splitter, design, models)
+    errors, with_target = scan(rows.source, reducer)
+    # These must be the rows that were fitted, and then have the same products with the target.
+    columns, norms = design.problem.matrix[:, reducer.used], design.problem.norms[reducer.used]
+    slack = 1e-6 * norms * norms[-1] + design.problem.noise[reducer.used] * norms[-1]
+    if splitter.by_position and (np.abs(with_target - columns[:, -1] @ columns) > slack).any():
+        raise reordered()
+    return errors
 
 
-class _Fit:
+class _PressReducer(TaskReducer[tuple[Array, Array], tuple[Array, Array]]):
+    """Each model's PRESS, and the product of each model column in use with the target."""
+
+    def __init__(
+        self, source: Source, splitter: Splitter, design: Design, models: Sequence[Sequence[int]]
+    ) -> None:
+        terms, products = sorted({term for model in models for term in model}), design.products
+        target = len(design.problem.norms) - 1
+        self.used = np.append(np.unique(design.problem.columns(terms)), target)
+        spec = replace(products.spec, terms=[design.terms[term] for term in terms])
+        self._encoder, self._splitter = BatchEncoder(source, spec), splitter
+        self._origins = np.array([products.origins[name] for name in self._encoder.numbers])
+        self._index, (self._to_model, self._means) = products.index, design.parts_of(self.used)
+        self._models = [_LeaveOneOut(design, model, self.used) for model in models]
+        self.columns = [*self._encoder.columns, *splitter.columns]
+        self.needs_positions = splitter.by_position
+
+    def empty(self) -> tuple[Array, Array]:
+        return np.zeros(len(self._models)), np.zeros(len(self.used))
+
+    def tasks(
+        self, batch: Batch, total: tuple[Array, Array]
+    ) -> Iterator[Callable[[], tuple[Array, Array]]]:
+        step = max(_PIECE_CELLS // len(self.used), 64)
+        for label, rows in self._splitter.partition(batch):
+            for start in range(0, rows.height if label != HELD else 0, step):
+                yield partial(self._reduce_piece, rows.take(slice(start, start + step)))
+
+    def _reduce_piece(self, piece: Batch) -> tuple[Array, Array]:
+        raw = self._encoder.encode(piece, self._origins)
+        root_weights = raw.dense[0]
+        x = self._map(raw.dense_keys) @ raw.dense - np.outer(self._means, root_weights)
+        if raw.sparse is not None:
+            x += (self._map(raw.sparse_keys) @ raw.sparse.T).toarray()
+        return np.array([model.errors(x, root_weights**2) for model in self._models]), x @ x[-1]
+
+    def _map(self, keys: list[Key]) -> sparse.csc_array:
+        """From these raw columns to the model columns in use. An unknown one counts for nothing."""
+        return linear_map(keys, {}, self._index).T.dot(self._to_model).T
+
+    def merge(self, total: tuple[Array, Array], later: tuple[Array, Array]) -> tuple[Array, Array]:
+        return total[0] + later[0], total[1] + later[1]
+
+
+class _LeaveOneOut:
     def __init__(self, design: Design, terms: Sequence[int], used: Array) -> None:
         qr, every = design.problem.fit(terms), design.problem.columns(terms)
         self.design, self.perfect = design, qr.rss == 0

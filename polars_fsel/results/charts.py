@@ -1,0 +1,189 @@
+"""Altair charts of tables of scores and of paths.
+
+Users' names and values appear only as data and titles, never as field names or expressions.
+"""
+
+import math
+from typing import Any
+
+import polars as pl
+
+from polars_fsel.core.arguments import not_found
+from polars_fsel.core.columns import Frame
+from polars_fsel.core.errors import (
+    ArgumentError,
+    DataError,
+    LimitError,
+    check_choice,
+    missing_extra,
+)
+
+try:
+    import altair as alt
+except ImportError as error:
+    raise missing_extra("plots", "altair", "plot") from error
+
+BLUE, _RED, _GREY = "#4c78a8", "#d6402b", "#a0a0a0"
+_MOST = 200  # Rows or columns in a chart.
+_SCORES = ("variance", "r2", "f", "cramers_v", "entropy", "adjusted", "effect", "vif", "relevance")
+
+
+def chart_of(table: pl.DataFrame, title: str = "") -> Any:
+    # Inline values are not subject to Altair's cap on the rows of a frame.
+    numbers = pl.selectors.float().as_expr()
+    rows = table.with_columns(pl.when(numbers.is_finite()).then(numbers)).to_dicts()
+    return alt.Chart({"values": rows}, title=title)
+
+
+def step_for(count: int) -> alt.Step:
+    return alt.Step(max(7, min(24, 800 // max(count, 1))))
+
+
+def name_axis(
+    channel: Any, field: str, order: list[str], title: str | None = None, **axis: Any
+) -> Any:
+    labels = alt.Axis(
+        labelFontSize=min(11, step_for(len(order))["step"]), labelOverlap=False, **axis
+    )
+    return channel(f"{field}:N", scale=alt.Scale(domain=order), title=title, axis=labels)
+
+
+def _highlight(other: str = BLUE) -> alt.Color:
+    return alt.Color(
+        "chosen:N", scale=alt.Scale(domain=[False, True], range=[other, _RED]), legend=None
+    )
+
+
+def check_chart_size(count: int, what: str) -> None:
+    if count > _MOST:
+        raise LimitError(f"a chart of {count:,} {what} could not be read; the limit is {_MOST}")
+
+
+def scores(table: Frame, column: str | None = None, *, top: int = 100) -> alt.TopLevelMixin:
+    """A bar for each of the first `top` features of a score table; `column` is its main score."""
+    rows = table.lazy().collect()
+    column = column or next((name for name in _SCORES if name in rows.columns), None)
+    if column is None or "feature" not in rows.columns:
+        raise ArgumentError("expected a score table, with a `feature` column and a score")
+    if column not in rows.columns:
+        raise not_found(column, rows.columns)
+    if rows["feature"].is_duplicated().any():
+        raise ArgumentError("the table has several rows for a feature; filter it to one group")
+    shown = rows.head(top)
+    values = shown[column].cast(pl.Float64)
+    ceiling = 1.1 * float(values.filter(values.is_finite()).abs().max() or 1)  # type: ignore[arg-type]
+    data = pl.DataFrame(
+        {
+            "feature": shown["feature"],
+            "score": values.clip(upper_bound=ceiling),
+            "label": [
+                "∞" if value == math.inf else "no score" if value is None else ""
+                for value in values
+            ],
+            "chosen": shown.get_column("chosen", default=pl.Series([False] * shown.height)),
+        }
+    ).with_columns(pl.col("score").fill_null(0))
+    title = f"The first {top} of {rows.height:,} features" if rows.height > top else ""
+    base = chart_of(data, title).encode(
+        name_axis(alt.Y, "feature", data["feature"].to_list()), alt.X("score:Q", title=column)
+    )
+    bars = base.mark_bar().encode(_highlight(), tooltip=["feature:N", "score:Q"])
+    labels = base.mark_text(align="left", dx=3, fontSize=9).encode(text="label:N")
+    chart: alt.LayerChart = (bars + labels).properties(width=400, height=step_for(data.height))
+    return chart
+
+
+def path_chart(path: pl.DataFrame, criterion: str | None, kind: str) -> alt.TopLevelMixin:
+    """What `Selection.plot` draws. A filter has no criterion."""
+    check_choice("kind", kind, ("path", "inclusion", "cp"))
+    if kind == "path" and "features" not in path.columns:
+        return scores(path)
+    if criterion is None and kind != "path":
+        raise ArgumentError(f"a {kind!r} plot is for searches; a filter has only the 'path' plot")
+    path = path.with_row_index("model").with_columns(terms=pl.col("features").list.join(", "))
+    criterion = criterion or "merit"
+    value = pl.nth(path.columns.index(criterion)).alias("value")
+    if kind == "inclusion":
+        return _inclusion(path.with_columns(value), criterion)
+    return _cp(path) if kind == "cp" else _path(path.with_columns(value), criterion)
+
+
+def _points(base: Any, *tips: str) -> Any:
+    size = alt.Size("chosen:N", scale=alt.Scale(domain=[False, True], range=[30, 150]), legend=None)
+    return base.mark_circle(opacity=1).encode(_highlight(), size, tooltip=["terms:N", *tips])
+
+
+def _path(path: pl.DataFrame, criterion: str) -> alt.LayerChart:
+    by_size = "n_params" in path.columns and not {"step", "alpha"} & set(path.columns)
+    data = path.select("value", "chosen", "terms", x="n_params" if by_size else "model")
+    x = alt.X(
+        "x:Q", title="parameters" if by_size else "step", axis=alt.Axis(tickMinStep=1, format="d")
+    )
+    if "action" in path.columns and path.height <= 60:
+        signs = {"start": "start", "add": "+ ", "drop": "− "}
+        moves = path.select(pl.col("action").replace(signs) + pl.col("feature").fill_null(""))
+        labels = [f"{move}  ({step})" for step, move in enumerate(moves.to_series())]
+        data = data.with_columns(move=pl.Series(labels))
+        x = name_axis(alt.X, "move", labels, labelAngle=-60)
+    y = alt.Y("value:Q", title=criterion, scale=alt.Scale(zero=False))
+    chosen = path.filter("chosen")["features"].list.len().item()
+    title = f"Chosen: {chosen} feature{'s' * (chosen != 1)}"
+    line = chart_of(data.unique("x", keep="first", maintain_order=True)).mark_line(color=_GREY)
+    chart: alt.LayerChart = line.encode(x, y) + _points(
+        chart_of(data, title).encode(x, y), "value:Q"
+    )
+    return chart.properties(width=max(400, min(14 * path.height, 720)), height=260)
+
+
+def _inclusion(path: pl.DataFrame, criterion: str) -> alt.Chart:
+    check_chart_size(path.height, "models")
+    labels = [
+        f"{row['model']}:  p = {row['n_params']},  "
+        + ("null" if row["value"] is None else f"{row['value']:.6g}")
+        for row in path.iter_rows(named=True)
+    ]
+    data = (
+        path.select("chosen", feature="features", label=pl.Series(labels))
+        .explode("feature")
+        .drop_nulls()
+    )
+    order = (
+        data.group_by("feature", maintain_order=True)
+        .len()
+        .sort("len", descending=True, maintain_order=True)
+    )
+    check_chart_size(order.height, "features")
+    chart: alt.Chart = (
+        chart_of(data)
+        .mark_rect(stroke="white", strokeWidth=0.5)
+        .encode(
+            name_axis(alt.X, "feature", order["feature"].to_list()),
+            name_axis(alt.Y, "label", labels, f"model: parameters, {criterion}"),
+            _highlight(),
+            tooltip=["feature:N", "label:N"],
+        )
+        .properties(width=step_for(order.height), height=step_for(path.height))
+    )
+    return chart
+
+
+def _cp(path: pl.DataFrame) -> alt.LayerChart:
+    data = path.select("n_params", "cp", "chosen", "terms").drop_nulls("cp")
+    if not data.height:
+        raise DataError("Cp is undefined here: the full model has no residual degrees of freedom")
+    # Poor models have a huge Cp, which would flatten the part that is read: near the line.
+    ceiling = data.select(
+        pl.max_horizontal(3 * pl.col("n_params").max(), 1.2 * pl.col("cp").filter("chosen").max())
+    ).item()
+    shown = data.filter(pl.col("cp") <= ceiling)
+    hidden = data.height - shown.height
+    title = "The line is Cp = p" + f"; {hidden} above {ceiling:.0f} not shown" * (hidden > 0)
+    x = alt.X("n_params:Q", title="parameters, p", axis=alt.Axis(tickMinStep=1, format="d"))
+    line = (
+        chart_of(data)
+        .mark_line(color=_GREY, strokeDash=[4, 4])
+        .encode(x, alt.Y("n_params:Q", title="Cp"))
+    )
+    points = _points(chart_of(shown, title).encode(x, alt.Y("cp:Q", title="Cp")), "cp:Q")
+    chart: alt.LayerChart = (line + points).properties(width=400, height=260)
+    return chart

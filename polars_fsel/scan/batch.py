@@ -1,0 +1,159 @@
+"""A run of rows, as the driver hands it to reducers."""
+
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
+import polars as pl
+
+from polars_fsel.core.columns import INTEGERS, kind_of, series
+from polars_fsel.core.numerics import Array
+
+T = TypeVar("T")
+
+
+class Classes(NamedTuple):
+    """A column's distinct values in order of first appearance, and each row's place among them."""
+
+    codes: Array
+    values: pl.Series
+    """Null stands for missing. Categories are String, and times are their numbers."""
+
+
+class Cells(NamedTuple):
+    """The same for the combinations of several columns' values."""
+
+    codes: Array
+    values: list[tuple[Any, ...]]
+
+
+class Batch:
+    """Rows, and what has been worked out from them. Reducers on several threads may share it."""
+
+    def __init__(self, rows: pl.DataFrame, start: int = 0) -> None:
+        self.start = start
+        """How many usable rows came before; in earlier parts too, if the reducer asks."""
+        self.height = rows.height
+        self._rows = rows
+        self._parent: Batch | None = None
+        self._index: Array | slice = slice(None)
+        self._shared: dict[Hashable, Any] = {}
+        self._locks: dict[Hashable, threading.Lock] = {}
+
+    def __reduce__(self) -> tuple[type["Batch"], tuple[pl.DataFrame, int]]:
+        return Batch, (self.rows, self.start)
+
+    @property
+    def rows(self) -> pl.DataFrame:
+        return self._rows if self._parent is None else self.shared("rows", self._gather)
+
+    @property
+    def unfiltered(self) -> "Batch":
+        """The rows as they were read, with those that the call cannot use."""
+        return self if self._parent is None else self._parent.unfiltered
+
+    def column(self, name: str) -> pl.Series:
+        return series(self.rows, name)
+
+    def select(self, names: Sequence[str]) -> pl.DataFrame:
+        rows = self.rows
+        return rows if rows.columns == names else rows[list(names)]
+
+    def take(self, index: Array | slice, start: int = 0) -> "Batch":
+        """The rows in a slice, a mask or an array of positions. They are gathered on first use."""
+        child = Batch(self._rows, start)
+        child._parent, child._index = self, index
+        if isinstance(index, slice):
+            child.height = len(range(self.height)[index])
+        else:
+            child.height = int(np.count_nonzero(index)) if index.dtype == bool else len(index)
+        return child
+
+    def blas_blocks(self, width: int) -> list["Batch"]:
+        """Equal runs of rows to hand BLAS: few enough to stay in cache, where that is possible."""
+        ideal = min(max(1_000_000 // max(width, 1), 2048), 50_000)
+        count = max(round(self.height / ideal), 1)
+        if count == 1:
+            return [self] * (self.height > 0)
+        step = -(-self.height // count)
+        return [self.take(slice(start, start + step)) for start in range(0, self.height, step)]
+
+    def classes(self, name: str) -> Classes:
+        return self.shared(("classes", name), partial(self._classes, name))
+
+    def cells(self, names: Sequence[str]) -> Cells:
+        return self.shared(("cells", *names), partial(self._cells, names))
+
+    def shared(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """`compute()`, once for all who ask by this key."""
+        with self._locks.setdefault(key, threading.Lock()):
+            if key not in self._shared:
+                self._shared[key] = compute()
+        return cast(T, self._shared[key])
+
+    def _gather(self) -> pl.DataFrame:
+        assert self._parent is not None
+        rows, index = self._parent.rows, self._index
+        if isinstance(index, np.ndarray) and index.dtype == bool:
+            return rows.filter(pl.Series(index))
+        return rows[index]
+
+    def _classes(self, name: str) -> Classes:
+        if self._parent is None:
+            return factorize(self.column(name))
+        codes, values = self._parent.classes(name)
+        codes = codes[self._index]
+        own, firsts = _renumber(codes, len(values))
+        return Classes(own, values.gather(codes[firsts]))
+
+    def _cells(self, names: Sequence[str]) -> Cells:
+        first, *others = columns = [self.classes(name) for name in names]
+        if not others:
+            return Cells(first.codes, list(zip(first.values.to_list(), strict=True)))
+        codes = first.codes
+        for other in others:
+            codes, firsts = _number(pl.Series(codes * len(other.values) + other.codes))
+        values = (column.values.gather(column.codes[firsts]).to_list() for column in columns)
+        return Cells(codes, list(zip(*values, strict=True)))
+
+
+def factorize(column: pl.Series) -> Classes:
+    if column.dtype.is_float():
+        column = column.fill_nan(None)
+    elif column.dtype.is_temporal():
+        column = column.to_physical()
+    if kind_of(column.dtype) != "categorical":
+        codes, firsts = _number(column.cast(pl.UInt8) if column.dtype == pl.Boolean else column)
+        return Classes(codes, column.gather(firsts))
+    if column.dtype == pl.String:
+        column = column.cast(pl.Categorical(pl.Categories.random()))
+    codes, firsts = _number(column.to_physical())
+    return Classes(codes, column.gather(firsts).cast(pl.String))
+
+
+def _number(column: pl.Series) -> tuple[Array, Array]:
+    """Number a column's values by first appearance. Returns the codes, and the first rows."""
+    if column.null_count() == len(column):
+        return _renumber(np.zeros(len(column), np.intp), 1)
+    low, high = 0, np.inf
+    if type(column.dtype) in INTEGERS:
+        low, high = int(column.min()), int(column.max())  # type: ignore[arg-type]
+    if high - low > max(len(column), 4096):  # Too spread out to index a table by.
+        column, low, high = column.rank("dense"), 1, len(column)
+    slots = np.subtract(column.fill_null(low).to_numpy(), low, dtype=np.intp)
+    if column.has_nulls():
+        slots[column.is_null().to_numpy()] = high - low + 1
+    return _renumber(slots, int(high - low) + 2)
+
+
+def _renumber(slots: Array, size: int) -> tuple[Array, Array]:
+    """`_number` for integers below `size`."""
+    first_row = np.full(size, len(slots))
+    first_row[slots[::-1]] = np.arange(len(slots) - 1, -1, -1)  # The last write wins.
+    used = np.flatnonzero(first_row < len(slots))
+    used = used[np.argsort(first_row[used])]
+    code_of_slot = np.empty(size, np.intp)
+    code_of_slot[used] = np.arange(len(used))
+    return code_of_slot[slots], first_row[used]

@@ -1,0 +1,63 @@
+"""Rows in memory, for the statistics that need whole columns or a sample."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import polars as pl
+
+from polars_fsel.scan.batch import Batch
+from polars_fsel.scan.census import Census
+from polars_fsel.scan.driver import scan_with_census
+from polars_fsel.scan.reducer import Reducer
+from polars_fsel.scan.source import Source
+
+HELD_CELLS = 16_000_000
+
+
+class Collect(Reducer[list[Batch], Batch]):
+    """Every `stride`-th usable row of some columns and the target. Others may come along."""
+
+    def __init__(self, source: Source, names: Sequence[str], stride: int = 1) -> None:
+        self.columns = list(dict.fromkeys([*names, *source.required]))
+        self._dtypes, self._stride = source.dtypes, stride
+        self.needs_positions = stride > 1
+        self.keeps_up = self.holds_rows = stride == 1
+
+    def empty(self) -> list[Batch]:
+        return []
+
+    def reduce(self, batch: Batch) -> list[Batch]:
+        if self._stride == 1:
+            return [batch]
+        spaced = np.arange(-batch.start % self._stride, batch.height, self._stride)
+        return [Batch(batch.select(self.columns)[spaced])]
+
+    def merge(self, total: list[Batch], later: list[Batch]) -> list[Batch]:
+        # A lone batch stays as it is, so that the text which the census has coded is coded once.
+        if not total:
+            return later
+        total[-1:] = [Batch(batch.select(self.columns)) for batch in (total[-1], *later)]
+        return total
+
+    def finish(self, total: list[Batch]) -> Batch:
+        if len(total) == 1:
+            return total[0]
+        if not total:
+            return Batch(pl.DataFrame(schema={name: self._dtypes[name] for name in self.columns}))
+        return Batch(pl.concat([batch.rows for batch in total], rechunk=self._stride > 1))
+
+
+def column_runs(names: Sequence[str], height: int) -> list[list[str]]:
+    """Split columns into runs that are small enough to hold whole. There is at least one."""
+    step = max(1, HELD_CELLS // max(height, 1))
+    return [list(names[start : start + step]) for start in range(0, len(names), step)] or [[]]
+
+
+def whole_columns(
+    source: Source, names: Sequence[str], height: int
+) -> Iterator[tuple[Census, list[str], Batch]]:
+    """The columns and the target, a run at a time, each from a scan of its own."""
+    for run in column_runs(names, height):
+        census, rows = scan_with_census(source, Collect(source, run), height=height)
+        source = source.given(census)
+        yield census, run, rows

@@ -1,0 +1,152 @@
+"""The one way that rows are read: any reducer, over batches, threads and parts."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate, chain, islice
+from typing import Any, TypeVar
+
+import polars as pl
+import polars.selectors as cs
+
+from polars_fsel.core.columns import Frame, present
+from polars_fsel.core.numerics import Array
+from polars_fsel.scan.batch import Batch
+from polars_fsel.scan.census import Census, CensusReducer
+from polars_fsel.scan.parts import run_each
+from polars_fsel.scan.progress import progress
+from polars_fsel.scan.reducer import Reducer, Together
+from polars_fsel.scan.source import Source
+from polars_fsel.scan.streaming import stream
+from polars_fsel.scan.threads import drain, one_blas_thread, threaded
+
+S = TypeVar("S")
+R = TypeVar("R")
+
+BATCH_ROWS = 100_000  # About a Parquet row group, as Polars writes them.
+BATCH_CELLS = 10_000_000
+_THREADED_CELLS = 200_000  # Less work than this does not repay starting threads.
+
+
+def scan(source: Source, reducer: Reducer[S, R]) -> R:
+    """Reduce the source's usable rows. Only states come back from an executor."""
+    offsets = part_offsets(source) if reducer.needs_positions else [0] * len(source.parts)
+    with closing(each_part(source, partial(_reduce_part, reducer), offsets)) as states:
+        total = next(states)
+        while not reducer.is_settled(total) and (later := next(states, None)) is not None:
+            total = reducer.merge(total, later)
+    return reducer.finish(total)
+
+
+def scan_with_census(
+    source: Source,
+    reducer: Reducer[S, R],
+    *,
+    counted: Sequence[str] | None = None,
+    height: int | None = None,
+) -> tuple[Census, R]:
+    """A call's first scan, which takes the census too, and refuses a row of totals.
+
+    The options are those of `Source.census_reducer`.
+    """
+    if source.census is not None:
+        return source.census, scan(source, reducer)
+    taker = source.census_reducer(counted=counted, height=height)
+    result, census = scan(source, Together(reducer, taker))
+    census.refuse_totals()
+    if census.unjudged:
+        misread = scan(source, CensusReducer(strings=census.unjudged)).misread
+        census = replace(census, misread=census.misread | misread, unjudged=[])
+    return census, result
+
+
+def each_part(
+    source: Source, work: Callable[[Source, int], R], offsets: Sequence[int]
+) -> Generator[R, None, None]:
+    """`work(part, offset)` for each part, as a source of its own, on the source's executor."""
+    alone = [replace(source, parts=(part,), executor=None, census=None) for part in source.parts]
+    tasks = [partial(work, *arguments) for arguments in zip(alone, offsets, strict=True)]
+    return run_each(tasks, source.executor)
+
+
+def count_rows(source: Source) -> int:
+    """All the rows, usable or not. Polars answers from memory or metadata where it can."""
+    executor = None if source.is_in_memory else source.executor
+    return sum(run_each([partial(_height, part) for part in source.parts], executor))
+
+
+def part_offsets(source: Source) -> list[int]:
+    """How many usable rows come before each part."""
+    if len(source.parts) == 1:
+        return [0]
+    usable = source.map_parts(lambda part: part.lazy().filter(source.usable()))
+    heights = run_each([partial(_height, part) for part in usable.parts], source.executor)
+    return list(accumulate(heights, initial=0))[:-1]
+
+
+def _height(frame: Frame) -> int:
+    if isinstance(frame, pl.DataFrame):
+        return frame.height
+    try:
+        return int(frame.select(pl.len()).collect().item())
+    except pl.exceptions.ComputeError:  # It counts in 32 bits. Any other error comes again.
+        ones = pl.first().is_null().cast(pl.Int64).clip(1)
+        return int(frame.select(ones.sum()).collect().item())
+
+
+def _reduce_part(reducer: Reducer[S, Any], part: Source, offset: int) -> S:
+    total = reducer.empty()
+
+    def merge(later: S) -> None:
+        nonlocal total
+        total = reducer.merge(total, later)
+
+    def tasks(batches: Iterable[Batch]) -> Iterator[Callable[[], S]]:
+        for batch in batches:
+            yield from reducer.tasks(batch, total)
+            if reducer.is_settled(total):
+                return
+
+    with closing(_batches(part, reducer, offset)) as batches:
+        first = list(islice(batches, 1))
+        cells = sum(batch.height for batch in first) * len(reducer.columns)
+        if cells < _THREADED_CELLS:  # The first batch may be all there is, or may settle it.
+            with one_blas_thread():
+                for task in tasks(drain(first)):
+                    merge(task())
+        if not reducer.is_settled(total):
+            threaded(lambda task: task(), tasks(chain(drain(first), batches)), merge)
+    return total
+
+
+def _batches(part: Source, reducer: Reducer[S, Any], start: int) -> Generator[Batch, None, None]:
+    (frame,), names = part.parts, list(dict.fromkeys([*reducer.columns, *part.required]))
+    if not names:
+        return
+    size, height = min(BATCH_ROWS, max(BATCH_CELLS // len(names), 2048)), None
+    if isinstance(frame, pl.DataFrame):  # Slices cost no memory, and fewer cost less time.
+        size, height = frame.height if reducer.holds_rows else 4 * size, frame.height
+        frame = frame if frame.columns == names else frame[names]
+    elif len(names) < len(frame.collect_schema()):
+        frame = frame.select(cs.by_name(names))
+    with (
+        stream(frame, size, in_place=reducer.keeps_up) as frames,
+        progress("Scanning", "rows", height) as advance,
+    ):
+        for rows in frames:
+            advance(rows.height)
+            batch = Batch(rows if rows.columns == names else rows[names], start)
+            if (usable := _usable(part, batch)) is not None:
+                batch = batch.take(usable, start)
+            if rows.height:
+                yield batch
+            start += batch.height
+
+
+def _usable(source: Source, batch: Batch) -> Array | None:
+    """Which rows are usable; None if all are."""
+    if not source.complete and source.weights is None:  # This spares most scans a query a batch.
+        return None if source.target is None else present(batch.column(source.target))
+    usable = batch.rows.select(source.usable()).to_series()
+    return None if usable.all() else usable.to_numpy()

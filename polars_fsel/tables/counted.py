@@ -1,0 +1,58 @@
+"""Filling a score table from each feature's counts against the target."""
+
+from collections.abc import Callable, Sequence
+
+from polars_fsel.core.limits import MAX_GROUPS
+from polars_fsel.scan.collect import column_runs
+from polars_fsel.scan.driver import count_rows
+from polars_fsel.scan.source import Source
+from polars_fsel.stats.contingency import Contingency
+from polars_fsel.stats.counts import BinnedColumns
+from polars_fsel.stats.sample import EXACT_ROWS
+from polars_fsel.tables.builder import CONSTANT, CONSTANT_TARGET, INFINITE, NO_ROWS, ScoreTable
+
+
+def fill_from_counts(
+    source: Source,
+    names: Sequence[str],
+    bins: int | None,
+    put: Callable[[ScoreTable, list[str], Contingency], None],
+    *,
+    target_is_classes: bool = False,
+) -> ScoreTable:
+    """Call `put` on the tables of each run of features. A table has the rows with both values."""
+    height, scores = count_rows(source), None
+    for run in _runs(source, names, height, bins):
+        binned = BinnedColumns.of(
+            source, run, height, bins, target_is_classes=target_is_classes, own_rows=True
+        )
+        scores = scores or ScoreTable(source, binned.census)
+        source = scores.source
+        counts = binned.count(run, source.required)
+        tables = Contingency.of(counts, skip_missing=True)
+        put(scores, run, tables)
+        note_counts(scores, run, tables)
+        for name, table in zip(run, counts, strict=True):
+            if not (table.feature_is_finite and table.other_is_finite):
+                scores.void(name, INFINITE)
+        for name in binned.uncountable:
+            scores.void(name, source.past_level_limit(name))
+    assert scores is not None
+    return scores
+
+
+def _runs(source: Source, names: Sequence[str], height: int, bins: int | None) -> list[list[str]]:
+    if height <= EXACT_ROWS:
+        return column_runs(names, height)
+    # Without bins, a column of floats is likely to bring as many levels as the limit allows.
+    many = dict.fromkeys(name for name in names if bins is None and source.dtypes[name].is_float())
+    first, *rest = column_runs(list(many), MAX_GROUPS)
+    return [[name for name in names if name not in many] + first, *rest]
+
+
+def note_counts(scores: ScoreTable, names: list[str], tables: Contingency) -> None:
+    scores.put(names, n=tables.n, levels=tables.x.levels)
+    scores.note(names, tables.n == 0, NO_ROWS)
+    scores.note(names, tables.x.levels == 1, CONSTANT)
+    if scores.source.target is not None:
+        scores.note(names, tables.y.levels == 1, CONSTANT_TARGET)
