@@ -47,7 +47,7 @@ COUNT = LOOK = 1  # A count of the rows, or a look at the target, is a scan of a
         (call("vif"), 2),
         (call("profile"), 1),
         (call("prune", NUMBERS, max_mode_share=0.001), 3),
-        (call("drop_low_variance"), 1),
+        (call("drop_low_variance"), 2),
         (call("drop_correlated", NUMBERS), 2),
         (call("drop_collinear", NUMBERS, target="y"), 3),
         (call("screen", "y", k=2), 2 * LOOK + 1),

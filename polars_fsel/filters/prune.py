@@ -12,15 +12,16 @@ from polars_fsel.core.limits import check_square
 from polars_fsel.core.numerics import TIE, Array, best_first, first_best
 from polars_fsel.filters.report import refuse_bad_data, selection
 from polars_fsel.results.selection import Exclusion, Selection
+from polars_fsel.scan.distinct import DistinctReducer
+from polars_fsel.scan.driver import scan
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.threads import few_blas_threads
 from polars_fsel.scores.anova import anova_score
 from polars_fsel.scores.r2 import r2_score
-from polars_fsel.scores.variance import put_variance
+from polars_fsel.scores.variance import variance_score
 from polars_fsel.stats.collinearity import collinearity, inflation
 from polars_fsel.stats.modes import dominant_shares
-from polars_fsel.stats.moments import MomentReducer, scan_moments
 from polars_fsel.stats.pairs import correlate
 from polars_fsel.stats.qr import UpdatableQR
 from polars_fsel.tables.builder import ScoreTable
@@ -49,7 +50,7 @@ def prune(
     4. The largest VIF, again and again while it is above `max_vif`.
 
     The target always stays. Each statistic leaves out missing values as its table does. One scan,
-    and one for each further rule (two for the mode) and for a target.
+    one more if there is text, and one for each further rule (two for the mode) and for a target.
 
     >>> df = pl.DataFrame({"a": [1, 2, 3, 4], "b": [2, 4, 6, 8], "c": ["x"] * 4})
     >>> df.fsel.prune(max_correlation=0.9).excluded.select("feature", "partner").rows()
@@ -72,9 +73,9 @@ def prune(
                 f"one feature has none to repeat. If {features!r} is the target, use `target=`"
             )
 
-    census, _, (cells,) = scan_moments(source, MomentReducer(source, numbers))
-    scores = ScoreTable(replace(source, features=numbers), census)
-    put_variance(scores, numbers, cells.moments, ddof)
+    texts = [name for name in source.features if source.is_text(name)]
+    scores = variance_score(ddof).compute(replace(source, features=numbers, unsuited=texts))
+    census = scores.census
     if source.features:
         refuse_bad_data(scores)
     source = source.given(census)
@@ -110,7 +111,7 @@ def prune(
 
 
 def _low_variance(source: Source, scores: ScoreTable, least: float) -> Dropped:
-    """`scores` has the variance of each number, and its census the levels of the text."""
+    """`scores` has the variance of each number. Text costs a scan, until each column varies."""
     dropped: Dropped = {}
     for name, n, value in zip(
         scores.features, scores["n"][:, 0], scores["variance"][:, 0], strict=True
@@ -121,9 +122,10 @@ def _low_variance(source: Source, scores: ScoreTable, least: float) -> Dropped:
             dropped[name] = Exclusion("constant", None, 0.0)
         elif value <= least * (1 + TIE):
             dropped[name] = Exclusion(f"variance at most {least}", None, float(value))
-    for name in scores.census.levels:
-        if (levels := scores.census.level_count(name)) < 2:
-            dropped[name] = Exclusion("constant" if levels else "all missing")
+    texts = dict.fromkeys(scores.source.unsuited, 1)
+    for name, levels in scan(source, DistinctReducer(texts, source.dtypes)).items():
+        if not levels.is_full:
+            dropped[name] = Exclusion("constant" if len(levels.values) else "all missing")
     return {name: dropped[name] for name in source.features if name in dropped}
 
 

@@ -24,7 +24,7 @@ def drop_low_variance(
 ) -> DataT:
     """The frame without features whose variance is at most `threshold`, or that are constant text.
 
-    Missing values are left out. It scans at once, as `prune` does: one scan.
+    Missing values are left out. It scans at once, as `prune` does: one scan, two with text.
 
     >>> pl.DataFrame({"a": [1, 2], "b": [0.1, 0.1]}).fsel.drop_low_variance().columns
     ['a']
@@ -46,7 +46,7 @@ def drop_correlated(
     """The frame without features whose abs(r) with a kept one is above `threshold`.
 
     The one closer to the target stays, or else the earlier. A pair uses the rows that have both.
-    It scans at once, as `prune` does: two scans, and one more for a target.
+    It scans at once, as `prune` does: two scans, and one more each for text and a target.
 
     >>> pl.DataFrame({"a": [1, 2, 4], "b": [2, 4, 8]}).fsel.drop_correlated().columns
     ['a']
@@ -74,7 +74,7 @@ def drop_collinear(
     """The frame after dropping the feature of largest VIF until none is above `threshold`.
 
     Gaps are filled with the mean. It scans at once, as `prune` does: two scans, and one more each
-    for a target and nearly dependent columns.
+    for text, a target and nearly dependent columns.
 
     >>> df = pl.DataFrame({"a": [1, 2, 4, 3], "b": [1, 0, 1, 5], "c": [2, 2, 5, 8]})
     >>> df.fsel.drop_collinear().columns

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 class Classes(NamedTuple):
-    """A column's distinct values in order of first appearance, and each row's place among them."""
+    """A column's distinct values, and each row's place among them."""
 
     codes: Array
     values: pl.Series
@@ -71,14 +71,17 @@ class Batch:
             child.height = int(np.count_nonzero(index)) if index.dtype == bool else len(index)
         return child
 
-    def blas_blocks(self, width: int) -> list["Batch"]:
-        """Equal runs of rows to hand BLAS: few enough to stay in cache, where that is possible."""
-        ideal = min(max(1_000_000 // max(width, 1), 2048), 50_000)
-        count = max(round(self.height / ideal), 1)
+    def pieces(self, rows: int) -> list["Batch"]:
+        """Equal runs of about so many rows."""
+        count = max(round(self.height / rows), 1)
         if count == 1:
             return [self] * (self.height > 0)
         step = -(-self.height // count)
         return [self.take(slice(start, start + step)) for start in range(0, self.height, step)]
+
+    def blas_pieces(self, width: int) -> list["Batch"]:
+        """Runs of rows to hand BLAS: few enough to stay in cache, where that is possible."""
+        return self.pieces(min(max(1_000_000 // max(width, 1), 2048), 50_000))
 
     def classes(self, name: str) -> Classes:
         return self.shared(("classes", name), partial(self._classes, name))
@@ -105,8 +108,10 @@ class Batch:
             return factorize(self.column(name))
         codes, values = self._parent.classes(name)
         codes = codes[self._index]
-        own, firsts = _renumber(codes, len(values))
-        return Classes(own, values.gather(codes[firsts]))
+        used = np.bincount(codes, minlength=len(values)) > 0
+        if used.all():
+            return Classes(codes, values)
+        return Classes((np.cumsum(used) - 1)[codes], values.filter(used))
 
     def _cells(self, names: Sequence[str]) -> Cells:
         first, *others = columns = [self.classes(name) for name in names]
@@ -120,17 +125,22 @@ class Batch:
 
 
 def factorize(column: pl.Series) -> Classes:
+    """The values come in order of first appearance, though null may come last."""
+    if column.dtype == pl.String:  # Polars numbers new categories as it meets them.
+        categories = pl.Categories.random()
+        coded = column.cast(pl.Categorical(categories))
+        values = categories.to_series().alias("")
+        codes = coded.to_physical().fill_null(len(values)).to_numpy().astype(np.intp)
+        return Classes(codes, values.extend_constant(None, int(column.has_nulls())))
     if column.dtype.is_float():
         column = column.fill_nan(None)
     elif column.dtype.is_temporal():
         column = column.to_physical()
-    if kind_of(column.dtype) != "categorical":
-        codes, firsts = _number(column.cast(pl.UInt8) if column.dtype == pl.Boolean else column)
-        return Classes(codes, column.gather(firsts))
-    if column.dtype == pl.String:
-        column = column.cast(pl.Categorical(pl.Categories.random()))
-    codes, firsts = _number(column.to_physical())
-    return Classes(codes, column.gather(firsts).cast(pl.String))
+    if kind_of(column.dtype) == "categorical":
+        codes, firsts = _number(column.to_physical())
+        return Classes(codes, column.gather(firsts).cast(pl.String))
+    codes, firsts = _number(column.cast(pl.UInt8) if column.dtype == pl.Boolean else column)
+    return Classes(codes, column.gather(firsts))
 
 
 def _number(column: pl.Series) -> tuple[Array, Array]:

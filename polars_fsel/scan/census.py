@@ -18,7 +18,7 @@ from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.distinct import Distinct
 from polars_fsel.scan.misreads import Spellings, are_words
 from polars_fsel.scan.reducer import TaskReducer
-from polars_fsel.scan.totals import MAX_TOTALS_ROWS, ColumnSums
+from polars_fsel.scan.totals import TOTALS_ROWS, ColumnSums
 
 _GLANCE = 200  # values
 
@@ -95,7 +95,7 @@ class CensusReducer(TaskReducer[_Findings, Census]):
         every = batch.unfiltered
         total.rows += batch.height
         total.skipped += every.height - batch.height
-        if self._summed and batch.height and total.rows + total.skipped <= MAX_TOTALS_ROWS:
+        if self._summed and batch.height and total.rows + total.skipped < TOTALS_ROWS:
             yield partial(self._sum, batch)
 
         for name in self._skipped:
@@ -151,7 +151,7 @@ class CensusReducer(TaskReducer[_Findings, Census]):
         judged = [n for n in self._strings + doubted if n in total.spellings]
         problems = {n: total.spellings[n].problem(n) for n in judged if n not in total.dismissed}
         totalled: list[str] = []
-        if total.sums is not None and total.rows + total.skipped <= MAX_TOTALS_ROWS:
+        if total.sums is not None and total.rows + total.skipped < TOTALS_ROWS:
             totalled = list(compress(self._summed, total.sums.totalled()))
         return Census(
             rows=total.rows,

@@ -53,7 +53,8 @@ def scan_with_census(
     if source.census is not None:
         return source.census, scan(source, reducer)
     taker = source.census_reducer(counted=counted, height=height)
-    result, census = scan(source, Together(reducer, taker))
+    # The census goes first: it codes the text on all threads, and the reducer finds that done.
+    census, result = scan(source, Together(taker, reducer))
     census.refuse_totals()
     if census.unjudged:
         misread = scan(source, CensusReducer(strings=census.unjudged)).misread
@@ -122,7 +123,7 @@ def _reduce_part(reducer: Reducer[S, Any], part: Source, offset: int) -> S:
 
 def _batches(part: Source, reducer: Reducer[S, Any], start: int) -> Generator[Batch, None, None]:
     (frame,), names = part.parts, list(dict.fromkeys([*reducer.columns, *part.required]))
-    if not names:
+    if not reducer.columns:
         return
     size, height = min(BATCH_ROWS, max(BATCH_CELLS // len(names), 2048)), None
     if isinstance(frame, pl.DataFrame):  # Slices cost no memory, and fewer cost less time.

@@ -119,7 +119,9 @@ class Together(TaskReducer[dict[int, Any], list[Any]]):
 
     def __init__(self, *reducers: Reducer[Any, Any]) -> None:
         self.reducers = reducers
-        self.columns = [name for reducer in reducers for name in reducer.columns]
+        # The widest comes first, and so usually finds the batch's columns in its own order.
+        widest_first = sorted(reducers, key=lambda reducer: -len(reducer.columns))
+        self.columns = [name for reducer in widest_first for name in reducer.columns]
         self.needs_positions = any(reducer.needs_positions for reducer in reducers)
         self.keeps_up = all(reducer.keeps_up or not reducer.columns for reducer in reducers)
         self.holds_rows = any(reducer.holds_rows for reducer in reducers)

@@ -22,7 +22,7 @@ from polars_fsel.core.columns import (
 from polars_fsel.core.errors import ArgumentError
 from polars_fsel.core.limits import MAX_GROUPS, too_many_groups
 from polars_fsel.scan.census import Census, CensusReducer
-from polars_fsel.scan.totals import MAX_TOTALS_ROWS
+from polars_fsel.scan.totals import TOTALS_ROWS
 
 _SUMMED_COLUMNS = 16  # From each end. A few are enough to show a row of totals.
 
@@ -142,7 +142,7 @@ class Source:
             counted=text if counted is None else counted,
             strings=[n for n in text if type(self.dtypes[n]) is pl.String and n not in keys],
             skipped_strings=self.unsuited_text(),
-            summed=numbers if (height or 0) <= MAX_TOTALS_ROWS else [],
+            summed=numbers if (height or 0) < TOTALS_ROWS else [],
         )
 
     def too_many_levels(self, census: Census) -> dict[str, str]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from polars_fsel.core.numerics import Array
 
-MAX_TOTALS_ROWS = 100_000  # Larger tables do not come from spreadsheets, and the sums cost time.
+TOTALS_ROWS = 100_000  # Tables this long seldom come from spreadsheets, and the sums cost time.
 _TOLERANCE = 0.005  # The parts may have been rounded after they were summed.
 
 
@@ -23,12 +23,14 @@ class ColumnSums(NamedTuple):
     @np.errstate(all="ignore")
     def of(cls, columns: Array) -> "ColumnSums":
         """From an array by (column, row), with NaN for gaps."""
-        values = np.where(np.isnan(columns), np.float64(0), columns)
+        values = columns.astype(np.float64, copy=False)
+        if np.isnan(values.sum()):
+            values = np.where(np.isnan(values), 0, values)
         others = values[:, :-1]
         return cls(
             last=values[:, -1].copy(),
             sum=others.sum(axis=1),
-            largest=np.abs(others).max(axis=1, initial=0),
+            largest=np.maximum(others.max(axis=1, initial=0), -others.min(axis=1, initial=0)),
             nonzero=np.count_nonzero(others, axis=1),
         )
 

@@ -10,7 +10,7 @@ from polars_fsel.core.columns import NUMERIC, Data, Frame, IntoColumns, values_o
 from polars_fsel.core.errors import check_count
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.source import Source
-from polars_fsel.stats.moments import MomentReducer, Moments, scan_moments
+from polars_fsel.stats.moments import MomentReducer, scan_moments
 from polars_fsel.tables.builder import CONSTANT, INFINITE, NO_ROWS, TOO_FEW, ScoreTable
 from polars_fsel.tables.run import Score, lazy_if_lazy, score_table
 
@@ -66,19 +66,16 @@ def variance_score(ddof: int = 0) -> Score:
     return Score({"variance": pl.Float64}, partial(_fill, ddof=ddof), knows_groups=True)
 
 
-def _fill(source: Source, ddof: int) -> ScoreTable:
-    census, groups, (cells,) = scan_moments(source, MomentReducer(source, source.features))
-    scores = ScoreTable(source, census, groups)
-    put_variance(scores, source.features, cells.moments, ddof)
-    return scores
-
-
 @np.errstate(all="ignore")
-def put_variance(scores: ScoreTable, names: list[str], moments: Moments, ddof: int) -> None:
-    n, ss = moments.n, moments.ss
+def _fill(source: Source, ddof: int) -> ScoreTable:
+    names = source.features
+    census, groups, (cells,) = scan_moments(source, MomentReducer(source, names))
+    scores = ScoreTable(source, census, groups)
+    n, ss = cells.moments.n, cells.moments.ss
     value = np.where((n > ddof) & np.isfinite(ss), ss / (n - ddof), np.nan)
     scores.put(names, variance=value, n=n, key=-np.log(value))
     scores.note(names, n == 0, NO_ROWS)
     scores.note(names, ~np.isfinite(ss), INFINITE)
     scores.note(names, n <= ddof, TOO_FEW)
     scores.note(names, ss == 0, CONSTANT)
+    return scores

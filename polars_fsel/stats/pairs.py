@@ -62,15 +62,15 @@ class PairReducer(TaskReducer[_Sums, Correlations]):
         if self.columns:
             if np.isnan(total.origins).any():
                 total.origins = fill_origins(total.origins, batch.select(self.columns), self._plain)
-            for block in batch.blas_blocks(len(self.columns)):
-                yield partial(self._multiply, block, total.origins)
+            for piece in batch.blas_pieces(len(self.columns)):
+                yield partial(self._multiply, piece, total.origins)
 
     @np.errstate(all="ignore")
-    def _multiply(self, block: Batch, origins: Array) -> _Sums:
-        y = ones_and_deviations(block.select(self.columns), origins, self._plain)[1:]
+    def _multiply(self, piece: Batch, origins: Array) -> _Sums:
+        y = ones_and_deviations(piece.select(self.columns), origins, self._plain)[1:]
         left, sums = slice(self._lefts), np.einsum("ij->i", y)
         if not np.isnan(sums).any():
-            n, squares = np.full((1, 1), float(block.height)), np.vecdot(y, y)
+            n, squares = np.full((1, 1), float(piece.height)), np.vecdot(y, y)
             x, xx = sums[left, None], squares[left, None]
             return _Sums(origins, n, x, xx, sums[None], squares[None], y[left] @ y.T)
         gaps = np.isnan(y)

@@ -115,7 +115,8 @@ class Fitter(Protocol):
 
     def fit(self, terms: Sequence[int]) -> Fit: ...
 
-    def start(self, terms: Sequence[int]) -> SteppingFit: ...
+    def start(self, terms: Sequence[int], *, testing: bool = False) -> SteppingFit:
+        """Only if `testing` does it work out losses on the held-out rows, which costs time."""
 
     def leave_one_out_loss(self, models: Sequence[Sequence[int]]) -> Array: ...
 

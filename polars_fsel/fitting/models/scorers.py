@@ -82,7 +82,7 @@ class HeldOutScorer:
 
     @cached_property
     def _fits(self) -> list[SteppingFit]:
-        return [fitter.start([]) for fitter in self.fitters]
+        return [fitter.start([], testing=True) for fitter in self.fitters]
 
     def score_models(self, models: Models, deviance: Array, rank: Array) -> Array:
         losses = [sum(f.fit(terms).held_out_loss() for f in self.fitters) for terms in models]

@@ -113,7 +113,7 @@ class GramReducer(TaskReducer[Gram, Gram]):
     ) -> Iterator[Callable[[], Gram]]:
         check_square(len(self.encoder.spec.terms), self.splitter.least_blocks)
         for label, rows in blocks:
-            for piece in rows.blas_blocks(self.encoder.width):
+            for piece in rows.blas_pieces(self.encoder.width):
                 yield partial(self._reduce_piece, label, piece, total.origins, {*total.past_limit})
 
     def _reduce_piece(self, label: str, piece: Batch, origins: Array, known: set[str]) -> Gram:

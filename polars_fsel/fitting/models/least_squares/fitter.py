@@ -39,7 +39,7 @@ class LeastSquares:
         return Design(self.products, self.candidates.terms)
 
     @cached_property
-    def problem(self) -> LeastSquaresProblem:
+    def _tested(self) -> LeastSquaresProblem:
         if self.held_out is None:
             return self.design.problem
         return replace(self.design.problem, held=self.design.project(self.held_out.factor))
@@ -54,11 +54,11 @@ class LeastSquares:
 
     @property
     def widths(self) -> Array:
-        return self.problem.widths
+        return self.design.problem.widths
 
     @property
     def null_deviance(self) -> float:
-        return float(self.problem.norms[-1] ** 2)
+        return float(self.design.problem.norms[-1] ** 2)
 
     @property
     def blocks(self) -> list[str]:
@@ -76,10 +76,11 @@ class LeastSquares:
         return LeastSquares(training, candidates, self.products.only(split.test))
 
     def fit(self, terms: Sequence[int]) -> LeastSquaresFit:
-        return LeastSquaresFit(self.problem.fit(terms), list(terms))
+        return LeastSquaresFit(self._tested.fit(terms), list(terms))
 
-    def start(self, terms: Sequence[int]) -> SteppingLeastSquaresFit:
-        return SteppingLeastSquaresFit(UpdatableQR(self.problem, terms))
+    def start(self, terms: Sequence[int], *, testing: bool = False) -> SteppingLeastSquaresFit:
+        problem = self._tested if testing else self.design.problem
+        return SteppingLeastSquaresFit(UpdatableQR(problem, terms))
 
     def leave_one_out_loss(self, models: Sequence[Sequence[int]]) -> Array:
         if self.rows is None:
@@ -87,13 +88,13 @@ class LeastSquares:
         return press(self.rows, self.design, models)
 
     def lasso_path(self, include: Sequence[int]) -> Iterator[tuple[float, list[int]]]:
-        for penalty, terms in lars(self.problem, include, self.design.categoricals):
+        for penalty, terms in lars(self.design.problem, include, self.design.categoricals):
             # For columns of variance 1, as scikit-learn scales it.
             yield penalty / math.sqrt(self.design.weight), terms
 
     def all_subsets(self, constraints: Constraints) -> Branch:
         free = [term for term in range(len(self.widths)) if term not in constraints.include]
-        return Region(self.problem, constraints, constraints.include, free)
+        return Region(self.design.problem, constraints, constraints.include, free)
 
     def estimate(self, terms: Sequence[int]) -> tuple[LeastSquaresFit, Estimates]:
         fit = self.fit(terms)

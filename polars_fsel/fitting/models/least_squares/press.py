@@ -66,10 +66,10 @@ class _PressReducer(TaskReducer[tuple[Array, Array], tuple[Array, Array]]):
     def tasks(
         self, batch: Batch, total: tuple[Array, Array]
     ) -> Iterator[Callable[[], tuple[Array, Array]]]:
-        step = max(_PIECE_CELLS // len(self.used), 64)
+        step = min(max(_PIECE_CELLS // len(self.used), 64), 20_000)
         for label, rows in self._splitter.partition(batch):
-            for start in range(0, rows.height if label != HELD else 0, step):
-                yield partial(self._reduce_piece, rows.take(slice(start, start + step)))
+            for piece in rows.pieces(step) if label != HELD else ():
+                yield partial(self._reduce_piece, piece)
 
     def _reduce_piece(self, piece: Batch) -> tuple[Array, Array]:
         raw = self._encoder.encode(piece, self._origins)
