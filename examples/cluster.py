@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from distributed import Client
 
-from polars_fsel import fitting
+import polars_fsel
 
 if __name__ == "__main__":
     # For a real cluster, give its scheduler's address, and paths that the workers can read.
@@ -19,6 +19,6 @@ if __name__ == "__main__":
             df.write_parquet(f"{folder}/{part}.parquet")
             parts.append(pl.scan_parquet(f"{folder}/{part}.parquet"))
 
-        products = fitting.cross_products(parts, "y", folds=5, executor=client.get_executor())
-
-    print(fitting.stepwise(products, criterion="cv"))
+        executor = client.get_executor()
+        print(polars_fsel.rank(parts, "y", executor=executor))
+        print(polars_fsel.stepwise(parts, "y", criterion="cv", executor=executor))

@@ -2,6 +2,7 @@
 
 Importing the package registers `.fsel` on DataFrame, LazyFrame and Expr. Every frame method is
 also a function here, with the frame first, which is the spelling that type checkers can follow.
+Each such function also takes a list of frames, as parts of one, and `executor=` to run them on.
 """
 
 from polars_fsel import namespaces as _namespaces

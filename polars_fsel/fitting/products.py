@@ -27,7 +27,7 @@ def cross_products(
 ) -> CrossProducts:
     """Reduce the rows to the sums of products that every fit and search works from.
 
-    `frame` may be a list of parts, which `executor` then runs; only statistics come back.
+    `frame` may be a list of parts, which `executor` then runs.
     `folds=` keeps the sums by fold, for `cv` and `validate`. See `ScanOptions` for the rest.
 
     One scan. A second refines the sums if the columns are so nearly dependent that digits were

@@ -372,3 +372,8 @@ def test_slopes_by_level_of_a_number_that_the_level_fixes(seed):
     terms = ["a", "b", "g", "h", "a:g", "a:h"]
     model = fsel.fit(df.fsel.cross_products("y", terms, weights="w", folds=3))
     assert (model.rss, model.n_params) == approx(least_squares(df, terms, "w"))
+
+
+def test_press_refuses_rows_that_change_order_beside_a_share():
+    with pytest.raises(fsel.DataError, match="maintain_order"):
+        shuffling(mixed(200)).fsel.fit("y", validation=0.3, criteria="press")
