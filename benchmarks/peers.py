@@ -138,7 +138,7 @@ def information():
         "`mutual_info`, 1M × 50", partial(df.fsel.mutual_info, "y"), in_order("mutual_info"), peers
     )
     peer = partial(in_r, "praznik", df, "JMI(x, y, 10)", "fit$selection - 1", FACTORS)
-    ours = partial(df.fsel.mrmr, "y", k=10, method="jmi")
+    ours = partial(df.fsel.mrmr, "y", k=10, method="jmi", adjusted=False)
     report("`mrmr` JMI, 1M × 50, k = 10", ours, numbers, {"R praznik": (2, peer)})
 
 
@@ -169,7 +169,7 @@ def mrmr():
 
     report(
         "`mrmr` correlation, 200k × 200, k = 20",
-        partial(df.fsel.mrmr, "y", k=20),
+        partial(df.fsel.mrmr, "y", k=20, adjusted=False),
         numbers,
         {"mrmrs": (2, peer)},
     )

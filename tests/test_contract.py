@@ -5,6 +5,7 @@ import inspect
 import math
 import pickle
 import weakref
+from functools import partial
 from operator import methodcaller as call
 
 import numpy as np
@@ -117,6 +118,8 @@ def test_table_ignores_shift_and_scale(table, change):
 def test_table_uses_each_features_own_rows(table, form):
     if table.name == "vif":
         pytest.skip("a VIF depends on the other columns")
+    if table.name.startswith("rank"):
+        table = partial(table, missing="drop")
     row = table(form(DF), ["gappy"])
     same(row, table(DF.drop_nulls("gappy"), ["gappy"]))
     same(row, table(form(DF.with_columns(pl.col("gappy").fill_null(math.nan))), ["gappy"]))

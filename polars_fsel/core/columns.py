@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import polars.selectors as cs
 
-from polars_fsel.core.errors import ColumnTypeError
+from polars_fsel.core.errors import ColumnTypeError, check_choice
 from polars_fsel.core.numerics import Array
 
 Frame: TypeAlias = pl.DataFrame | pl.LazyFrame
@@ -19,12 +19,14 @@ DataT = TypeVar("DataT", pl.DataFrame, pl.LazyFrame, list[pl.DataFrame], list[pl
 IntoColumn: TypeAlias = str | pl.Expr
 IntoColumns: TypeAlias = IntoColumn | Iterable[IntoColumn]
 Kind: TypeAlias = Literal["numeric", "categorical"]
+Missing: TypeAlias = Literal["indicator", "drop"]
 Typed: TypeAlias = tuple[pl.Expr, pl.DataType]
 
 NUMERIC: tuple[Kind, ...] = ("numeric",)
 ANY_KIND: tuple[Kind, ...] = ("numeric", "categorical")
 
 MAX_LABELS = 32
+MAX_ANY_CODES = 10  # More whole numbers than this are codes only if they count up from 0 or 1.
 ROWS_PER_LABEL = 5
 
 INTEGERS = {pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32}
@@ -51,6 +53,14 @@ def are_labels(distinct: Array, rows: int) -> bool:
     """Whether numbers with these distinct values are labels."""
     few = len(distinct) <= min(MAX_LABELS, rows // ROWS_PER_LABEL)
     return few and bool((distinct == np.floor(distinct)).all())
+
+
+def are_class_codes(distinct: Array, rows: int) -> bool:
+    """Whether a target with these distinct values is two classes, or may be codes for more."""
+    if len(distinct) <= 2:
+        return bool((distinct == np.floor(distinct)).all())
+    unbroken = distinct.min() in (0, 1) and np.ptp(distinct) < len(distinct)
+    return are_labels(distinct, rows) and (len(distinct) <= MAX_ANY_CODES or bool(unbroken))
 
 
 def most_labels_expr(values: pl.Expr) -> pl.Expr:
@@ -162,3 +172,7 @@ def float_rows(batch: pl.DataFrame, plain: bool) -> Array:
         columns = enumerate(batch.get_columns())
         batch = pl.DataFrame([column.alias(str(i)).cast(pl.Float64) for i, column in columns])
     return batch.to_numpy().T
+
+
+def check_missing(missing: str) -> None:
+    check_choice("missing", missing, ("indicator", "drop"))

@@ -112,3 +112,8 @@ def reordered() -> DataError:
         "share would overlap. Give its `join`, `unique` or `group_by` a `maintain_order=`, or give "
         "a column as `folds`, `groups` or `validation`"
     )
+
+
+def check_flag(name: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise ArgumentTypeError(f"`{name}` must be True or False; got {value!r}")

@@ -23,6 +23,8 @@ from polars_fsel.tables.builder import CONSTANT, CONSTANT_TARGET
 
 _PREFETCH = 32
 _FALSE_DISCOVERIES = 0.05
+_BEYOND_DOUBT = 0.001  # The chance that any noise passes for such a relation.
+_ROUGH = 20.0  # rows in a cell, past which a series gives chance information to about 0.1%
 
 
 def measures(
@@ -42,10 +44,16 @@ def measures(
     return Information(source, classes, bins) if counts else Linear(source, classes, set_aside)
 
 
-def evident(measure: "Linear | Information") -> Array:
-    """Which features relate to the target beyond chance; all of them, if none does."""
-    found = q_values(measure.p) <= _FALSE_DISCOVERIES
-    return found if found.any() else ~found
+def doubt(p: Array) -> Array:
+    """For each test: 0 if its relation is beyond doubt, 1 if it is a discovery, and otherwise 2."""
+    return np.where(
+        p * len(p) <= _BEYOND_DOUBT, 0, np.where(q_values(p) <= _FALSE_DISCOVERIES, 1, 2)
+    )
+
+
+def chance_of(tables: Contingency, adjusted: bool) -> Array:
+    """The information to take off each table's: what shuffling gives, or nothing."""
+    return tables.chance_information(_ROUGH) if adjusted else np.zeros(len(tables.n))
 
 
 def _usable(source: Source, set_aside: dict[str, str]) -> list[str]:
@@ -56,20 +64,24 @@ def _usable(source: Source, set_aside: dict[str, str]) -> list[str]:
 
 
 class Linear:
-    """Correlations between numeric features, each pair on the rows that have both."""
+    """Correlations between numeric features. A gap holds the mean, and counts as a flag too."""
 
     def __init__(self, source: Source, classes: bool, set_aside: dict[str, str]) -> None:
         source = replace(source, features=_usable(source, set_aside))
-        scores = (anova_score("target") if classes else r2_score()).compute(source)
+        scores = (
+            anova_score("target", "indicator") if classes else r2_score("pearson", "indicator")
+        ).compute(source)
         refuse_bad_data(scores)
         scores["key"][np.isnan(scores["f"])] = np.nan
         self.source, self.census = scores.source, scores.census
         self.set_aside = set_aside | unscored(scores)
         self.names = _usable(source, self.set_aside)
         rows = scores.rows(self.names)
-        self.f, self.p = scores["f"][rows, 0], scores["p_value"][rows, 0]
-        # As if gaps held the mean: a chance fit on a few rows is no strong correlation.
-        self.r = (np.abs(scores["r"]) * np.sqrt(scores["n"] / self.census.rows))[rows, 0]
+        self.p, df = scores["p_value"][rows, 0], scores["df_between"][rows, 0]
+        self.r2, self.adjusted_r2 = scores["r2"][rows, 0], scores["effect"][rows, 0]
+        self.f = scores["f"][rows, 0]
+        self.columns = df / df.min()
+        """How many columns each has, in terms of the plainest: a flag for gaps makes two."""
         self._known: dict[int, Array] = {}
 
     def between(self, feature: int, likely: Sequence[int] | Array) -> Array:
@@ -77,7 +89,7 @@ class Linear:
         if feature not in self._known:
             wanted = [feature, *(i for i in likely if i != feature and i not in self._known)]
             wanted = wanted[: _PREFETCH if len(wanted) > 2 * _PREFETCH else None]
-            r, _ = correlate(self.source, [self.names[i] for i in wanted], self.names)
+            r, _ = correlate(self.source, [self.names[i] for i in wanted], self.names, filled=True)
             self._known.update(zip(wanted, np.abs(np.nan_to_num(r)), strict=True))
         return self._known[feature]
 

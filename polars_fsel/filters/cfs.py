@@ -9,12 +9,13 @@ import numpy as np
 import polars as pl
 
 from polars_fsel.core.columns import Data, IntoColumn, IntoColumns
-from polars_fsel.core.errors import check_count
+from polars_fsel.core.errors import check_count, check_flag
 from polars_fsel.core.numerics import Array
-from polars_fsel.filters.association import Linear, evident, measures
+from polars_fsel.filters.association import Information, Linear, chance_of, doubt, measures
 from polars_fsel.filters.report import selection
 from polars_fsel.results.selection import Selection
 from polars_fsel.scan.resolve import resolve
+from polars_fsel.stats.contingency import Contingency
 from polars_fsel.stats.task import Task, check_task, target_is_classes
 
 _PATIENCE = 5  # Hall's: how many expansions in a row may fail to improve.
@@ -28,20 +29,24 @@ def cfs(
     *,
     bins: int | None = 10,
     task: Task = "auto",
+    adjusted: bool = True,
     executor: Executor | None = None,
 ) -> Selection:
     """The set of k features with the best merit, k·r̄cf / √(k + k(k − 1)·r̄ff).
 
     r̄cf is the features' mean association with the target, and r̄ff with each other: abs(r) where
-    all is numeric, on the rows that have both values, and otherwise symmetric uncertainty, with a
-    gap as a class, among features that pass a chi-square test at a false discovery rate of 0.05.
-    The search is best-first, and exhaustive up to 12 features. `.path` has each
-    set that was the best so far. It costs a few scans, and at most one for each feature tried.
+    all is numeric, and otherwise symmetric uncertainty. A gap is a class, or a flag beside a
+    number. Each association is corrected for chance, and features that show no relation to the
+    target at a false discovery rate of 0.05 are left out; `adjusted=False` gives Hall's own rule.
+
+    The search is best-first, and exhaustive up to 12 features. `.path` has each set that was the
+    best so far. It costs a few scans, and at most one for each feature tried.
 
     >>> df = pl.DataFrame({"a": [1, 2, 3, 5, 4], "b": [2, 1, 1, 2, 1], "y": [1.5, 2, 3, 4, 5]})
     >>> df.fsel.cfs("y").features
     ['a']
     """
+    check_flag("adjusted", adjusted)
     check_count("bins", bins, 2, optional=True)
     source = resolve(frame, target, features, executor=executor)
     source.require_target_apart()
@@ -49,21 +54,17 @@ def cfs(
     classes = target_is_classes(source, task)
     measure = measures(source, classes, bins, counts=True if classes else None)
     excluded = dict(measure.set_aside)
+    related = doubt(measure.p) < 2
+    # With too few rows for any evidence, the merit must decide alone.
+    related |= not adjusted or not related.any()
+    for index in np.flatnonzero(~related):
+        excluded[measure.names[index]] = "no relation to the target beyond chance"
+    kept = np.flatnonzero(related)
+    names = [measure.names[index] for index in kept]
     if isinstance(measure, Linear):
-        names, likely = measure.names, np.argsort(-measure.r)
-        records = _best_first(measure.r, lambda feature: measure.between(feature, likely))
+        records = _best_first(*_correlations(measure, kept, adjusted))
     else:
-        # Counts make noise with many levels look related, so it must first pass a test.
-        kept = np.flatnonzero(found := evident(measure))
-        names = [measure.names[index] for index in kept]
-        for index in np.flatnonzero(~found):
-            excluded[measure.names[index]] = "no relation to the target beyond chance"
-        records = _best_first(
-            measure.with_target.symmetric_uncertainty()[kept],
-            cache(
-                lambda feature: measure.between(int(kept[feature]), kept).symmetric_uncertainty()
-            ),
-        )
+        records = _best_first(*_uncertainties(measure, kept, adjusted))
     sets = [[names[feature] for feature in features] for features, _ in records]
     path = pl.DataFrame(
         {
@@ -73,6 +74,32 @@ def cfs(
         }
     )
     return selection("cfs", source, measure.census, sets[-1], path, excluded)
+
+
+def _correlations(
+    linear: Linear, kept: Array, adjusted: bool
+) -> tuple[Array, Callable[[int], Array]]:
+    """The association of each kept feature with the target, and a function for it with each."""
+    relevance = np.sqrt(np.minimum(linear.adjusted_r2 if adjusted else linear.r2, 1))[kept]
+    likely, chance = kept[np.argsort(-relevance)], adjusted / max(linear.census.rows - 1, 2)
+
+    def between(feature: int) -> Array:
+        r2 = linear.between(int(kept[feature]), likely)[kept] ** 2
+        return np.asarray(np.sqrt(np.maximum(r2 - chance, 0) / (1 - chance)))
+
+    return relevance, cache(between)
+
+
+def _uncertainties(
+    information: Information, kept: Array, adjusted: bool
+) -> tuple[Array, Callable[[int], Array]]:
+    def uncertainty(tables: Contingency) -> Array:
+        return tables.symmetric_uncertainty(chance_of(tables, adjusted))
+
+    def between(feature: int) -> Array:
+        return uncertainty(information.between(int(kept[feature]), kept))
+
+    return uncertainty(information.with_target)[kept], cache(between)
 
 
 def _best_first(

@@ -1,5 +1,6 @@
 """Greedy selection for relevance without redundancy."""
 
+import math
 from concurrent.futures import Executor
 from typing import Literal
 
@@ -7,9 +8,10 @@ import numpy as np
 import polars as pl
 
 from polars_fsel.core.columns import ANY_KIND, NUMERIC, Data, IntoColumn, IntoColumns
-from polars_fsel.core.errors import check_choice, check_count, check_number
+from polars_fsel.core.errors import check_choice, check_count, check_flag, check_number
 from polars_fsel.core.numerics import Array, best_first, first_best
-from polars_fsel.filters.association import Information, Linear, evident, measures
+from polars_fsel.core.pvalues import chi2_log_p
+from polars_fsel.filters.association import Information, Linear, chance_of, doubt, measures
 from polars_fsel.filters.report import selection
 from polars_fsel.results.selection import Exclusion, Selection
 from polars_fsel.scan.progress import progress
@@ -30,28 +32,31 @@ def mrmr(
     max_correlation: float | None = 0.99,
     bins: int | None = 10,
     task: Task = "auto",
+    adjusted: bool = True,
     executor: Executor | None = None,
 ) -> Selection:
     """Choose up to `k` features in turn: the most relevant, then the best given those in hand.
 
     With chosen features s, a candidate x scores, by `method`:
 
-    - "correlation": F / mean abs(r(x, s)), each at least 0.001. "auto" takes this for numbers.
+    - "correlation": F / mean abs(r(x, s)). "auto" takes this for numbers.
     - "mutual_info": I(x; y) − mean I(x; s). "auto" takes this otherwise.
     - "jmi": Σ I(x, s; y).
     - "cmim": the least of I(x; y) and each I(x; y | s).
 
-    "auto" also leaves until last the features that show no relation to the target, at a false
-    discovery rate of 0.05.
+    Each quantity is corrected for chance, and features wait behind those whose relation to the
+    target is better established, so that noise, many levels and a few rows win nothing.
+    `adjusted=False` gives the published rules.
 
     It skips near-copies of a chosen feature: abs(r), or for categories symmetric uncertainty,
-    above `max_correlation`. Correlations use the rows that have both values; in the information
-    methods a gap is a class. It costs a few scans, and at most two for each feature chosen.
+    above `max_correlation`. A gap is a class, or a flag beside a number.
+    It costs a few scans, and at most two for each feature chosen.
 
     >>> df = pl.DataFrame({"a": [1, 2, 3, 5, 4], "b": [2, 1, 1, 2, 2], "y": [1.5, 2, 3, 4, 5]})
     >>> df.with_columns(twin=-pl.col("a")).fsel.mrmr("y", k=2).features
     ['a', 'b']
     """
+    check_flag("adjusted", adjusted)
     check_count("k", k, 1)
     check_choice("method", method, ("auto", "correlation", "mutual_info", "jmi", "cmim"))
     check_number("max_correlation", max_correlation, 0, 1, optional=True)
@@ -70,21 +75,20 @@ def mrmr(
     measure = measures(source, classes, bins, counts=counts)
     scorer: _Quotient | _Counts
     if isinstance(measure, Linear):
-        scorer, name = _Quotient(measure), "correlation"
+        scorer, name = _Quotient(measure, adjusted), "correlation"
     else:
         name = "mutual_info" if method == "auto" else method
-        scorer = _Counts(measure, name, k)
+        scorer = _Counts(measure, name, k, adjusted)
 
     names, scores = scorer.names, scorer.relevance.copy()
     excluded: dict[str, str | Exclusion] = {**measure.set_aside}
-    # The published rules reward noise for being unlike the chosen, so by default it comes last.
-    first = evident(measure) if method == "auto" else np.ones(len(names), bool)
     chosen: list[int] = []
     rows = []
     with progress("Choosing", "features", k) as advance:
         while len(chosen) < k and not np.isnan(scores).all():
-            waiting = np.where(first, scores, np.nan)
-            best = first_best(-(scores if np.isnan(waiting).all() else waiting), 1e-3) or 0
+            # The rules reward noise for being unlike the chosen, so the least doubted go first.
+            doubts = np.where(np.isnan(scores), np.inf, doubt(scorer.p) * adjusted)
+            best = first_best(np.where(doubts == doubts.min(), -scores, np.nan), 1e-3) or 0
             score, scores[best] = scores[best], np.nan
             if chosen and max_correlation is not None:
                 alike = scorer.likeness(best, chosen, scores)
@@ -108,14 +112,17 @@ def mrmr(
 
 
 class _Quotient:
-    def __init__(self, linear: Linear) -> None:
+    def __init__(self, linear: Linear, adjusted: bool) -> None:
         self._linear, self._total = linear, np.zeros(len(linear.names))
-        self.names, self.relevance = linear.names, linear.f
+        self.names, self.p = linear.names, linear.p
+        # Chance gives F = 1, and a correlation of up to 2/√n, which must not shrink a divisor.
+        self.relevance = np.maximum(linear.f - adjusted, 0) * linear.columns
+        self._least_r = max(_LEAST_R, adjusted * 2 / math.sqrt(linear.census.rows))
 
     def update(self, chosen: list[int], left: Array, scores: Array) -> Array:
         """The scores of the features `left`, now that one more is chosen."""
         r = self._linear.between(chosen[-1], left[np.argsort(-scores[left])])
-        self._total += np.maximum(r, _LEAST_R)
+        self._total += np.maximum(r, self._least_r)
         return np.asarray(self.relevance[left] / (self._total[left] / len(chosen)))
 
     def likeness(self, feature: int, chosen: list[int], scores: Array) -> Array:
@@ -123,10 +130,11 @@ class _Quotient:
 
 
 class _Counts:
-    def __init__(self, information: Information, method: str, k: int) -> None:
-        self._information, self._method, self._k = information, method, k
-        self.names = information.names
-        self.relevance = information.with_target.information()
+    def __init__(self, information: Information, method: str, k: int, adjusted: bool) -> None:
+        self._information, self._method, self._k, self._adjusted = information, method, k, adjusted
+        self.names, self.p = information.names, information.p.copy()
+        tables = information.with_target
+        self.relevance = np.maximum(tables.information() - chance_of(tables, adjusted), 0)
         self._total = self.relevance.copy() if method == "cmim" else np.zeros(len(self.names))
         self._shared: dict[int, Array] = {}
         self._r: dict[tuple[int, int], float] = {}
@@ -135,12 +143,21 @@ class _Counts:
         new, joint = chosen[-1], self._method != "mutual_info"
         tables = self._information.between(new, left, jointly=joint)
         pairs = tables.coarser(self._information.target_size) if joint else tables
+        pair_chance = chance_of(pairs, self._adjusted)
         self._shared[new] = np.zeros(len(self.names))
-        self._shared[new][left] = pairs.symmetric_uncertainty()
+        self._shared[new][left] = pairs.symmetric_uncertainty(pair_chance)
         if not joint:
-            self._total[left] += pairs.information()
+            self._total[left] += np.maximum(pairs.information() - pair_chance, 0)
             return np.asarray(self.relevance[left] - self._total[left] / len(chosen))
+
         conditional = tables.information() - pairs.information()  # I(x; y | s)
+        if self._adjusted:
+            # A feature may matter only beside a chosen one. 2nI is about χ², with chance as its
+            # mean; the p-value pays for each chosen feature that it could have been tried with.
+            chance = np.maximum(chance_of(tables, True) - pair_chance, 0)
+            log_p = chi2_log_p(2 * tables.n * conditional, np.maximum(2 * tables.n * chance, 1))
+            self.p[left] = np.fmin(self.p[left], np.exp(log_p) * self._k)
+            conditional = np.maximum(conditional - chance, 0)
         if self._method == "jmi":
             self._total[left] += self.relevance[new] + conditional
         else:
@@ -157,6 +174,8 @@ class _Counts:
                 i for i in best_first(-scores).tolist() if numeric[i] and not np.isnan(scores[i])
             ]
             block = [feature, *numbers, *likely[: min(self._k - len(chosen) + 1, 32)]]
-            r = np.abs(np.nan_to_num(correlate(source, [self.names[i] for i in block])[0]))
+            r = np.abs(
+                np.nan_to_num(correlate(source, [self.names[i] for i in block], filled=True).r)
+            )
             self._r = {(a, b): r[i, j] for i, a in enumerate(block) for j, b in enumerate(block)}
         return np.array([self._r.get((feature, s), self._shared[s][feature]) for s in chosen])

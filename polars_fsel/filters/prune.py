@@ -2,6 +2,7 @@
 
 from concurrent.futures import Executor
 from dataclasses import replace
+from typing import NamedTuple, cast
 
 import numpy as np
 import polars as pl
@@ -14,6 +15,7 @@ from polars_fsel.filters.report import refuse_bad_data, selection
 from polars_fsel.results.selection import Exclusion, Selection
 from polars_fsel.scan.distinct import DistinctReducer
 from polars_fsel.scan.driver import scan
+from polars_fsel.scan.reducer import Together
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.threads import few_blas_threads
@@ -23,6 +25,7 @@ from polars_fsel.scores.variance import variance_score
 from polars_fsel.stats.collinearity import collinearity, inflation
 from polars_fsel.stats.modes import dominant_shares
 from polars_fsel.stats.pairs import correlate
+from polars_fsel.stats.presence import PresenceReducer
 from polars_fsel.stats.qr import UpdatableQR
 from polars_fsel.tables.builder import ScoreTable
 
@@ -43,14 +46,15 @@ def prune(
 ) -> Selection:
     """Drop features by these rules, in this order. `.excluded` says why each went.
 
-    1. Variance at or below `min_variance`; constant text and empty columns go too.
-    2. The commonest value holds more than `max_mode_share` of those present.
+    1. Variance at or below `min_variance`, both in the values and in the flag for gaps. Constant
+       text and empty columns go too.
+    2. The commonest value, or a gap, holds more than `max_mode_share` of the rows.
     3. abs(r) above `max_correlation` with a kept feature, its `partner`. Of two such features
-       the one closer to the target stays, or without a target the earlier.
+       the one closer to the target stays, or without a target the one that repeats fewer others.
     4. The largest VIF, again and again while it is above `max_vif`.
 
-    The target always stays. Each statistic leaves out missing values as its table does. One scan,
-    one more if there is text, and one for each further rule (two for the mode) and for a target.
+    The target always stays. In rules 3 and 4 a gap holds the mean. One scan, one more if there is
+    text or a gap, and one for each further rule (two for the mode) and for a target.
 
     >>> df = pl.DataFrame({"a": [1, 2, 3, 4], "b": [2, 4, 6, 8], "c": ["x"] * 4})
     >>> df.fsel.prune(max_correlation=0.9).excluded.select("feature", "partner").rows()
@@ -74,22 +78,29 @@ def prune(
             )
 
     texts = [name for name in source.features if source.is_text(name)]
-    scores = variance_score(ddof).compute(replace(source, features=numbers, unsuited=texts))
-    census = scores.census
+    judges_values = not (min_variance is max_mode_share is None)
+    scores = variance_score(ddof).compute(
+        replace(source, features=numbers, unsuited=texts * judges_values)
+    )
+    census, source = scores.census, source.given(scores.census)
     if source.features:
+        census.refuse_misread()
         refuse_bad_data(scores)
-    source = source.given(census)
     variances = dict(zip(numbers, scores["variance"][:, 0].tolist(), strict=True))
-    dropped = {} if min_variance is None else _low_variance(source, scores, min_variance)
-    if max_mode_share is not None:
-        dropped |= _dominated(
-            source, [n for n in source.features if n not in dropped], max_mode_share
-        )
+
+    dropped: Dropped = {}
+    if judges_values and source.features:
+        variation = _variation(source, given.target, scores, texts)
+        if min_variance is not None:
+            dropped |= _low_variance(variances, variation, min_variance)
+        if max_mode_share is not None:
+            left = [name for name in source.features if name not in dropped]
+            dropped |= _dominated(source, left, variation, max_mode_share)
     numbers = [name for name in numbers if name not in dropped and variances[name] > 0]
     if len(numbers) > 1 and not (max_correlation is max_vif is None):
         numbers = _closest_first(given, numbers)
         if max_correlation is not None:
-            dropped |= _correlated(source, numbers, max_correlation)
+            dropped |= _correlated(source, numbers, max_correlation, in_order=target is not None)
         if max_vif is not None:
             dropped |= _collinear(source, [n for n in numbers if n not in dropped], max_vif)
     # Redirect each dropped partner to a kept column.
@@ -110,67 +121,82 @@ def prune(
     return selection("prune", given, census, [n for n in names if n not in dropped], path, dropped)
 
 
-def _low_variance(source: Source, scores: ScoreTable, least: float) -> Dropped:
-    """`scores` has the variance of each number. Text costs a scan, until each column varies."""
+class _Variation(NamedTuple):
+    rows: int
+    gap_share: dict[str, float]
+    varied_text: set[str]
+
+
+def _variation(
+    source: Source, target: str | None, scores: ScoreTable, texts: list[str]
+) -> _Variation:
+    """A scan, unless the table of variances shows that all is numbers without gaps."""
+    rows, names = scores.census.rows, source.features
+    if not texts and (scores["n"] == rows).all():
+        return _Variation(rows, dict.fromkeys(names, 0.0), set())
+    distinct = DistinctReducer(dict.fromkeys(texts, 1), source.dtypes)
+    read = names + ([] if target is None else [target])
+    levels, presence = scan(source, Together(distinct, PresenceReducer(read)))
+    if len(read) > 1 and presence.rows:  # In a lone column, a blank line is a gap.
+        rows = presence.rows
+    shares = dict(zip(names, (1 - presence.by_column / rows).tolist(), strict=False))
+    return _Variation(rows, shares, {name for name in texts if levels[name].is_full})
+
+
+def _low_variance(variances: dict[str, float], variation: _Variation, least: float) -> Dropped:
     dropped: Dropped = {}
-    for name, n, value in zip(
-        scores.features, scores["n"][:, 0], scores["variance"][:, 0], strict=True
-    ):
-        if not n:
+    for name, gaps in variation.gap_share.items():
+        variance = float(np.fmax(variances.get(name, 0), gaps * (1 - gaps)))
+        if gaps == 1:
             dropped[name] = Exclusion("all missing")
-        elif not value > 0:
-            dropped[name] = Exclusion("constant", None, 0.0)
-        elif value <= least * (1 + TIE):
-            dropped[name] = Exclusion(f"variance at most {least}", None, float(value))
-    texts = dict.fromkeys(scores.source.unsuited, 1)
-    for name, levels in scan(source, DistinctReducer(texts, source.dtypes)).items():
-        if not levels.is_full:
-            dropped[name] = Exclusion("constant" if len(levels.values) else "all missing")
-    return {name: dropped[name] for name in source.features if name in dropped}
+        elif name not in variances:
+            if not gaps and name not in variation.varied_text:
+                dropped[name] = Exclusion("constant")
+        elif variance <= least * (1 + TIE):
+            reason = f"variance at most {least}" if variance else "constant"
+            dropped[name] = Exclusion(reason, None, variance)
+    return dropped
 
 
-def _dominated(source: Source, names: list[str], most: float) -> Dropped:
-    reason = f"one value has a share above {most}"
-    return {
-        n: Exclusion(reason, None, share)
-        for n, share in dominant_shares(source, names, most).items()
-    }
+def _dominated(source: Source, names: list[str], variation: _Variation, most: float) -> Dropped:
+    of_values, dropped = dominant_shares(source, names, most, variation.rows), {}
+    for name in names:
+        if (share := max(of_values.get(name, 0), variation.gap_share[name])) > most * (1 + TIE):
+            dropped[name] = Exclusion(f"one value has a share above {most}", None, share)
+    return dropped
 
 
 def _closest_first(source: Source, names: list[str]) -> list[str]:
-    """By the variation shared with the target, which a column with few values has little of."""
+    """By the share of variation that each has in common with the target."""
     if source.target is None:
         return names
-    if source.is_text(source.target):
-        scores = anova_score().compute(replace(source, features=names))
-        with np.errstate(all="ignore"):
-            share = scores["ss_between"] / (scores["ss_between"] + scores["ss_within"])
-    else:
-        scores = r2_score().compute(replace(source, features=names))
-        share = scores["r2"]
+    make = anova_score if source.is_text(source.target) else r2_score
+    scores = make(missing="indicator").compute(replace(source, features=names))
     refuse_bad_data(scores)
-    return [
-        names[index]
-        for index in best_first(-(share * scores["n"] / max(scores["n"].max(), 1))[:, 0])
-    ]
+    return [names[index] for index in best_first(-scores["r2"][:, 0])]
 
 
-def _correlated(source: Source, names: list[str], most: float) -> Dropped:
-    r, n = correlate(source, names)
+def _correlated(source: Source, names: list[str], most: float, *, in_order: bool) -> Dropped:
+    """Keep each feature in turn, unless it repeats one that is kept."""
+    r, n = correlate(source, names, filled=True)
     kept, dropped = np.zeros(len(names), bool), {}
-    counts = n.diagonal()
-    # A mostly empty column comes last, or a chance fit on its few rows would push out full ones.
-    for index in np.argsort(counts < counts.max() / 2, kind="stable").tolist():
-        name = names[index]
-        # Two shared rows always lie on a line, which says nothing.
-        strengths = np.where(kept & (n[index] > 2), np.abs(r[index]), np.nan)
+    for index in range(len(names)) if in_order else _least_redundant_first(r, n, most):
+        strengths = np.where(kept, np.abs(r[index]), np.nan)
         partner = first_best(-strengths)
         if partner is not None and strengths[partner] > most:
             reason = f"correlation above {most}"
-            dropped[name] = Exclusion(reason, names[partner], float(r[index, partner]))
+            dropped[names[index]] = Exclusion(reason, names[partner], float(r[index, partner]))
         else:
             kept[index] = True
     return dropped
+
+
+def _least_redundant_first(r: Array, n: Array, most: float) -> list[int]:
+    """By fewest correlations over the limit, then fewest gaps, then least correlation in all."""
+    strengths = (np.abs(row) for row in r)  # A row at a time, since the matrix can be huge.
+    over, total = np.array([(np.count_nonzero(row > most), np.nansum(row)) for row in strengths]).T
+    order = best_first(total)
+    return cast(list[int], order[np.lexsort((-n.diagonal()[order], over[order]))].tolist())
 
 
 def _collinear(source: Source, names: list[str], most: float) -> Dropped:

@@ -18,7 +18,7 @@ from polars_fsel.tables.builder import ScoreTable
 def refuse_bad_data(scores: ScoreTable) -> None:
     """What a table only notes, a filter must not choose around."""
     source, target = scores.source, scores.source.target
-    scores.census.refuse_misread()
+    scores.census.refuse_misread(unless=source.unsuited)
     if names := scores.infinite():
         if target is not None and source.dtypes[target].is_float():
             _, _, (cells,) = scan_moments(source, MomentReducer(source, [target]))
@@ -61,7 +61,7 @@ def selection(
         features=list(chosen),
         columns=source.roots(*chosen),
         path=path,
-        excluded=excluded_table({**excluded, **source.unsuited_reasons()}),
+        excluded=excluded_table({**excluded, **source.unsuited_reasons(), **census.misread}),
         _candidates=source.roots(*source.features),
         _spared=[] if target is None else source.roots(target),
         _inputs=None if target is None else ModelInputs(argument(target), [*map(argument, chosen)]),

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 import polars as pl
 
-from polars_fsel.core.columns import NUMERIC, Data, IntoColumn, IntoColumns
+from polars_fsel.core.columns import NUMERIC, Data, IntoColumn, IntoColumns, Missing, check_missing
 from polars_fsel.core.errors import ArgumentError, check_choice, check_count, check_number
 from polars_fsel.core.pvalues import q_values
 from polars_fsel.filters.report import refuse_bad_data, selection, unscored
@@ -47,19 +47,22 @@ def screen(
     alpha: float | None = None,
     fdr: float | None = None,
     task: Task = "auto",
+    missing: Missing = "indicator",
     executor: Executor | None = None,
 ) -> Selection:
     """Keep the features at the top of a score table that pass every limit given.
 
     `k` is how many at most; `threshold` the least score (`effect`, for "rank"); `alpha` the
     largest p-value; and `fdr` the false discovery rate, by Benjamini and Hochberg. `.path` is the
-    table, with `chosen`. Missing values and scans are as for the method's table.
+    table, with `chosen`. A gap is a class, or a flag beside a number, so that all features are
+    judged on the same rows; `missing="drop"` uses each one's own rows. It scans as the table does.
 
     >>> df = pl.DataFrame({"a": [1, 3, 2, 5, 4], "b": [2, 1, 1, 2, 1], "y": [1.5, 2, 3, 4, 5]})
     >>> df.fsel.screen("y", k=1).features
     ['a']
     """
     check_choice("method", method, _METHODS)
+    check_missing(missing)
     check_count("k", k, optional=True)
     check_number("threshold", threshold, -np.inf, optional=True)
     check_number("alpha", alpha, 0, 1, optional=True)
@@ -69,7 +72,7 @@ def screen(
     if task != "auto" and method != "rank":
         raise ArgumentError('`task` is for method="rank"; the other methods fix their own test')
     make, column = _METHODS[method]
-    score = rank_score(task) if method == "rank" else make()  # type: ignore[operator]
+    score = rank_score(task, missing) if method == "rank" else make(missing=missing)  # type: ignore[operator]
     if "p_value" not in score.fields and not (alpha is fdr is None):
         raise ArgumentError(f"{method} has no p-value for `alpha` or `fdr`; use `k` or `threshold`")
     if method == "r2":

@@ -6,7 +6,7 @@ projection. Parts come back as a list.
 
 from concurrent.futures import Executor
 
-from polars_fsel.core.columns import DataT, IntoColumn, IntoColumns
+from polars_fsel.core.columns import DataT, IntoColumn, IntoColumns, Missing
 from polars_fsel.core.errors import check_number
 from polars_fsel.filters.prune import prune
 from polars_fsel.filters.screen import ScreenMethod, screen
@@ -24,7 +24,7 @@ def drop_low_variance(
 ) -> DataT:
     """The frame without features whose variance is at most `threshold`, or that are constant text.
 
-    Missing values are left out. It scans at once, as `prune` does: one scan, two with text.
+    Gaps count as variation. It scans at once, as `prune` does: one scan, two with text.
 
     >>> pl.DataFrame({"a": [1, 2], "b": [0.1, 0.1]}).fsel.drop_low_variance().columns
     ['a']
@@ -45,7 +45,7 @@ def drop_correlated(
 ) -> DataT:
     """The frame without features whose abs(r) with a kept one is above `threshold`.
 
-    The one closer to the target stays, or else the earlier. A pair uses the rows that have both.
+    The one closer to the target stays, or else the one that repeats fewer. Gaps hold the mean.
     It scans at once, as `prune` does: two scans, and one more each for text and a target.
 
     >>> pl.DataFrame({"a": [1, 2, 4], "b": [2, 4, 8]}).fsel.drop_correlated().columns
@@ -98,6 +98,7 @@ def keep_best(
     alpha: float | None = None,
     fdr: float | None = None,
     task: Task = "auto",
+    missing: Missing = "indicator",
     executor: Executor | None = None,
 ) -> DataT:
     """The frame without the features that `screen` does not choose. It scans at once, as that does.
@@ -116,6 +117,7 @@ def keep_best(
         alpha=alpha,
         fdr=fdr,
         task=task,
+        missing=missing,
         executor=executor,
     )
     return chosen.transform(frame)

@@ -4,7 +4,7 @@ It is a reducer like any other, and is judged once, after the merge. So no judge
 batches, parts or threads.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import compress
@@ -49,11 +49,11 @@ class Census:
                 "the end"
             )
 
-    def refuse_misread(self) -> None:
-        if self.misread:
-            first, *rest = self.misread
-            others = ". The same goes for " + ", ".join(map(repr, rest)) if rest else ""
-            raise DataError(self.misread[first] + others)
+    def refuse_misread(self, unless: Collection[str] = ()) -> None:
+        """`unless` has the columns that the call does not use."""
+        if names := [name for name in self.misread if name not in unless]:
+            others = ". The same goes for " + ", ".join(map(repr, names[1:])) if names[1:] else ""
+            raise DataError(self.misread[names[0]] + others)
 
 
 @dataclass

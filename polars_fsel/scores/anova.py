@@ -15,6 +15,7 @@ from polars_fsel.core.columns import (
     Frame,
     IntoColumn,
     IntoColumns,
+    Missing,
     Typed,
     kind_of,
     names_classes,
@@ -30,6 +31,7 @@ from polars_fsel.scores.variance import exact_variance
 from polars_fsel.stats.moments import CellMoments, MomentReducer, scan_moments
 from polars_fsel.tables.builder import CONSTANT, CONSTANT_TARGET, INFINITE, NO_ROWS, ScoreTable
 from polars_fsel.tables.expressions import complete_rows, field
+from polars_fsel.tables.gaps import put_gaps
 from polars_fsel.tables.run import Score, lazy_if_lazy, score_table
 
 Side: TypeAlias = Literal["auto", "feature", "target"]
@@ -122,17 +124,17 @@ def anova_source(
     return source
 
 
-def anova_score(groups: Side = "auto") -> Score:
+def anova_score(groups: Side = "auto", missing: Missing = "drop") -> Score:
     check_choice("groups", groups, _SIDES)
     fields = {
         **dict.fromkeys(("f", "ss_between", "ss_within"), pl.Float64),
         **dict.fromkeys(("df_between", "df_within"), pl.Int64),
         "p_value": pl.Float64,
     }
-    return Score(fields, partial(_fill, groups=groups), knows_groups=True)
+    return Score(fields, partial(_fill, groups=groups, missing=missing), knows_groups=True)
 
 
-def _fill(source: Source, groups: Side) -> ScoreTable:
+def _fill(source: Source, groups: Side, missing: Missing) -> ScoreTable:
     assert source.target is not None
     dtypes, target = source.dtypes, source.dtypes[source.target]
     kinds = {type(dtypes[name]): dtypes[name] for name in source.features}
@@ -141,21 +143,25 @@ def _fill(source: Source, groups: Side) -> ScoreTable:
         source,
         [name for name in source.features if not sides[type(dtypes[name])]],
         [name for name in source.features if sides[type(dtypes[name])]],
+        missing,
     )
     census, keys, results = scan_moments(source, *(reducer for _, reducer in tests))
     scores = ScoreTable(source, census, keys)
     for (names, reducer), cells in zip(tests, results, strict=True):
         assert reducer.classes is not None
         put_anova(scores, names, reducer.classes, cells)
+        if missing == "indicator" and reducer.classes == source.target:
+            put_gaps(scores, names, cells, by_class=True)
     return scores
 
 
 def anova_reducers(
-    source: Source, values: Sequence[str], classes: Sequence[str]
+    source: Source, values: Sequence[str], classes: Sequence[str], missing: Missing
 ) -> list[tuple[list[str], MomentReducer]]:
     """Features with their reducer: `values` are split by the target, and `classes` split it."""
     assert source.target is not None
-    tests = [([name], MomentReducer(source, [source.target], classes=name)) for name in classes]
+    of_target = partial(MomentReducer, source, [source.target], gap_is_class=missing == "indicator")
+    tests = [([name], of_target(classes=name)) for name in classes]
     if values:
         tests.insert(0, (list(values), MomentReducer(source, values, classes=source.target)))
     return tests
@@ -173,6 +179,7 @@ def put_anova(scores: ScoreTable, names: list[str], classes: str, cells: CellMom
     log_p = f_log_p(f, df_between, df_within)
     scores.put(
         names,
+        r2=between / (between + within),
         f=f,
         ss_between=between * known,
         ss_within=within * known,

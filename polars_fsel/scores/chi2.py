@@ -5,7 +5,7 @@ from concurrent.futures import Executor
 import numpy as np
 import polars as pl
 
-from polars_fsel.core.columns import Data, Frame, IntoColumn, IntoColumns, with_dtypes
+from polars_fsel.core.columns import Data, Frame, IntoColumn, IntoColumns, Missing, with_dtypes
 from polars_fsel.core.errors import check_count
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.stats.chi_square import chi2_test
@@ -61,10 +61,13 @@ def chi2(
     )
 
 
-def chi2_score(bins: int | None = 10) -> Score:
+def chi2_score(bins: int | None = 10, missing: Missing = "drop") -> Score:
     check_count("bins", bins, 2, optional=True)
     fields = {"chi2": pl.Float64, "df": pl.Int64, "cramers_v": pl.Float64, "p_value": pl.Float64}
-    return Score(fields, lambda source: fill_from_counts(source, source.features, bins, put_chi2))
+    return Score(
+        fields,
+        lambda source: fill_from_counts(source, source.features, bins, put_chi2, missing=missing),
+    )
 
 
 @np.errstate(all="ignore")

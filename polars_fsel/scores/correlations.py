@@ -58,12 +58,12 @@ def correlations(
 
 
 def _table(source: Source, least: float, method: Method) -> pl.DataFrame:
+    source = replace(source, unsuited=[])  # A table of pairs has no row in which to note them.
     if method == "pearson":
-        census, (r, n) = scan_with_census(source, PairReducer(source, source.features))
+        _, (r, n) = scan_with_census(source, PairReducer(source, source.features))
     else:
         census, rows = scan_with_census(source, Collect(source, source.features))
         r, n = _spearman(source.given(census), rows.select(source.features))
-    census.refuse_misread()  # A table of pairs has no row in which to note it.
     listed = (r >= least) | (r <= -least) if least else np.ones(r.shape, bool)
     left, right = np.nonzero(np.triu(listed, 1))
     order = best_first(-np.abs(r[left, right]))

@@ -8,7 +8,16 @@ import numpy as np
 import polars as pl
 from scipy.special import xlogy
 
-from polars_fsel.core.columns import Data, Frame, IntoColumn, IntoColumns, floats
+from polars_fsel.core.columns import (
+    Data,
+    Frame,
+    IntoColumn,
+    IntoColumns,
+    Missing,
+    floats,
+    present,
+    without_gaps,
+)
 from polars_fsel.core.errors import check_count
 from polars_fsel.core.numerics import Array
 from polars_fsel.scan.batch import Batch
@@ -56,27 +65,31 @@ def information_gain(
     )
 
 
-def information_gain_score(bins: int | None = 10, base: float = math.e) -> Score:
+def information_gain_score(
+    bins: int | None = 10, base: float = math.e, missing: Missing = "drop"
+) -> Score:
     check_count("bins", bins, 2, optional=True)
     floats_ = ("information_gain", "adjusted", "gain_ratio", "symmetric_uncertainty")
     fields = {**dict.fromkeys(floats_, pl.Float64), "levels": pl.Int64}
-    return Score(fields, partial(_fill, bins=bins, unit=nats_per_unit(base)))
+    return Score(fields, partial(_fill, bins=bins, unit=nats_per_unit(base), missing=missing))
 
 
-def _fill(source: Source, bins: int | None, unit: float) -> ScoreTable:
+def _fill(source: Source, bins: int | None, unit: float, missing: Missing) -> ScoreTable:
     def table(x: pl.Series, y: pl.Series, rows: Batch) -> CountTable:
         # Features without gaps share the target's classes.
         code_target = partial(_code_target, y, bins)
         classes, xlogx = (
             rows.shared("target", code_target) if len(y) == rows.height else code_target()
         )
-        if is_classes(x):
+        if is_classes(without_gaps(x)):
             return count_table(classify(x, None), classes)
-        return count_table(ByEdges(mdl_edges(floats(x), classes.values, xlogx)).encode(x), classes)
+        kept = slice(None) if (has_value := present(x)) is None else has_value
+        edges = mdl_edges(floats(x)[kept], classes.values[kept], xlogx)
+        return count_table(ByEdges(edges).encode(x), classes)
 
     @np.errstate(all="ignore")
     def put(scores: ScoreTable, names: list[str], counts: list[CountTable]) -> None:
-        tables = Contingency.of(counts, skip_missing=True)
+        tables = Contingency.of(counts, skip_missing=False)
         gain, adjusted = tables.information(), tables.adjusted_information()
         scores.put(
             names,
@@ -89,7 +102,7 @@ def _fill(source: Source, bins: int | None, unit: float) -> ScoreTable:
         scores.note(names, tables.x.levels == 1, "one level: constant, or no cut pays for itself")
         note_counts(scores, names, tables)
 
-    return fill_from_pairs(source, table, put)
+    return fill_from_pairs(source, table, put, missing)
 
 
 def _code_target(y: pl.Series, bins: int | None) -> tuple[Codes, Array]:

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from polars_fsel.core.columns import Data, Frame, IntoColumn, IntoColumns, with_dtypes
+from polars_fsel.core.columns import Data, Frame, IntoColumn, IntoColumns, Missing, with_dtypes
 from polars_fsel.core.errors import check_choice, check_count
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.source import Source
@@ -79,6 +79,7 @@ def mutual_info_score(
     estimator: str = "plugin",
     neighbors: int = 3,
     seed: int = 0,
+    missing: Missing = "drop",
 ) -> Score:
     check_count("bins", bins, 2, optional=True)
     check_choice("estimator", estimator, ("plugin", "knn"))
@@ -92,7 +93,7 @@ def mutual_info_score(
                 source, lambda x, y, _: knn_information(x, y, neighbors, seed), _put_knn
             )
         else:
-            scores = fill_from_counts(source, source.features, bins, _put_plugin)
+            scores = fill_from_counts(source, source.features, bins, _put_plugin, missing=missing)
         nats, adjusted = scores["mutual_info"], scores["adjusted"]
         scores.put(
             source.features, mutual_info=nats / unit, adjusted=adjusted / unit, key=-adjusted

@@ -13,6 +13,7 @@ from polars_fsel.core.columns import (
     Frame,
     IntoColumn,
     IntoColumns,
+    Missing,
     Typed,
     is_present,
     values_of,
@@ -35,6 +36,7 @@ from polars_fsel.tables.builder import (
     ScoreTable,
 )
 from polars_fsel.tables.expressions import field
+from polars_fsel.tables.gaps import put_gaps
 from polars_fsel.tables.run import Score, lazy_if_lazy, score_table
 
 Method: TypeAlias = Literal["pearson", "spearman"]
@@ -100,13 +102,15 @@ def r2(
     return score_table(frame, source, r2_score(method))
 
 
-def r2_score(method: Method = "pearson") -> Score:
+def r2_score(method: Method = "pearson", missing: Missing = "drop") -> Score:
     check_choice("method", method, METHODS)
     fields = dict.fromkeys(("r2", "r", "p_value"), pl.Float64)
-    return Score(fields, partial(_fill, method=method), knows_groups=method == "pearson")
+    return Score(
+        fields, partial(_fill, method=method, missing=missing), knows_groups=method == "pearson"
+    )
 
 
-def _fill(source: Source, method: Method) -> ScoreTable:
+def _fill(source: Source, method: Method, missing: Missing) -> ScoreTable:
     runs = [source] if method == "pearson" else ranked(source, source.features, count_rows(source))
     scores = None
     for run in runs:
@@ -114,6 +118,8 @@ def _fill(source: Source, method: Method) -> ScoreTable:
         census, groups, (cells,) = scan_moments(run, reducer)
         scores = scores or ScoreTable(source, census, groups)
         put_correlation(scores, run.features, cells.moments)
+        if missing == "indicator":
+            put_gaps(scores, run.features, cells, by_class=False)
     assert scores is not None
     scores.put(source.features, key=-scores["r2"])
     return scores
@@ -128,7 +134,10 @@ def put_correlation(scores: ScoreTable, names: list[str], moments: Moments) -> N
     f = df * r**2 / unexplained
     log_p = f_log_p(f, 1, df)
     effect = np.maximum(1 - unexplained * (n - 1) / df, 0)
-    scores.put(names, r2=r**2, r=r, f=f, p_value=np.exp(log_p), key=log_p, effect=effect, n=n)
+    # A constant explains nothing, though its correlation is undefined.
+    r2 = np.where((n > 1) & np.isfinite(x_ss + y_ss), np.nan_to_num(r) ** 2, np.nan)
+    scores.put(names, r2=r2, r=r, f=f, p_value=np.exp(log_p), key=log_p, effect=effect, n=n)
+    scores.put(names, df_between=np.ones(n.shape))
     scores.note(names, n == 0, NO_ROWS)
     scores.note(names, ~np.isfinite(x_ss + y_ss), INFINITE)
     scores.note(names, n == 1, TOO_FEW)

@@ -9,7 +9,15 @@ from operator import not_
 import numpy as np
 import polars as pl
 
-from polars_fsel.core.columns import Data, Frame, IntoColumn, IntoColumns, names_classes
+from polars_fsel.core.columns import (
+    Data,
+    Frame,
+    IntoColumn,
+    IntoColumns,
+    Missing,
+    check_missing,
+    names_classes,
+)
 from polars_fsel.core.pvalues import q_values
 from polars_fsel.scan.driver import count_rows
 from polars_fsel.scan.resolve import resolve
@@ -21,14 +29,14 @@ from polars_fsel.stats.contingency import Contingency
 from polars_fsel.stats.moments import CellMoments, MomentReducer, scan_moments
 from polars_fsel.stats.ranks import ranked, roughly_ranked
 from polars_fsel.stats.sample import EXACT_ROWS
-from polars_fsel.stats.skewness import StatisticSkewness, skewed_log_p
+from polars_fsel.stats.skewness import SKEWED, StatisticSkewness, skewed_log_p
 from polars_fsel.stats.task import Task, check_task, target_is_classes
 from polars_fsel.tables.builder import ScoreTable
 from polars_fsel.tables.counted import fill_from_counts
+from polars_fsel.tables.gaps import put_gaps
 from polars_fsel.tables.run import Score, lazy_if_lazy, score_table
 
 _SMALL_CLASS = 5
-_SKEWED = 0.25  # A statistic more skewed than this would about double the false discoveries.
 
 
 @lazy_if_lazy
@@ -38,6 +46,7 @@ def rank(
     features: IntoColumns | None = None,
     *,
     task: Task = "auto",
+    missing: Missing = "indicator",
     group_by: IntoColumns | None = None,
     executor: Executor | None = None,
 ) -> Frame:
@@ -48,9 +57,11 @@ def rank(
     variation explained, corrected for degrees of freedom, and `q_value` is Benjamini and
     Hochberg's. A target of labels is taken as classes, unless `task` says otherwise.
 
-    A score uses the rows that have its feature and the target. One scan, and up to two of a
-    numeric target alone. A lopsided target adds one, to allow for skewed features; chi-square
-    tests and tests of ranks each cost what `chi2` does.
+    Every feature is tested on the rows that have the target: a gap is a level of a category, or a
+    flag beside a number. `missing="drop"` uses each feature's own rows instead.
+
+    One scan, and up to four of a numeric target alone. A lopsided target adds one, to allow for
+    skewed features; chi-square tests and tests of ranks each cost what `chi2` does.
     `group_by` takes a scan to find the groups, and one for each run of them that fits in memory.
 
     >>> df = pl.DataFrame({"x": [1, 3, 2, 5, 4] * 2, "g": list("aaaaabbbbb"), "y": range(10)})
@@ -59,30 +70,36 @@ def rank(
     """
     source = resolve(frame, target, features, group_by=group_by, executor=executor)
     check_task(source, task)
-    return score_table(frame, source, rank_score(task))
+    return score_table(frame, source, rank_score(task, missing))
 
 
-def rank_score(task: Task = "auto") -> Score:
+def rank_score(task: Task = "auto", missing: Missing = "indicator") -> Score:
+    check_missing(missing)
     fields = {"test": pl.String, **dict.fromkeys(("effect", "p_value", "q_value"), pl.Float64)}
-    return Score(fields, partial(_fill, task=task))
+    return Score(fields, partial(_fill, task=task, missing=missing))
 
 
-def _fill(source: Source, task: Task) -> ScoreTable:
+def _fill(source: Source, task: Task, missing: Missing) -> ScoreTable:
     classes = target_is_classes(source, task)
     categories, numbers = _by_kind(source, source.features)
     scores = None
     if classes and categories:
-        scores = fill_from_counts(source, categories, 10, _put_chi2, target_is_classes=True)
+        scores = fill_from_counts(
+            source, categories, 10, _put_chi2, target_is_classes=True, missing=missing
+        )
         source = scores.source
 
-    tests = _reducers(source, numbers, [] if classes else categories, classes)
+    tests = _reducers(source, numbers, [] if classes else categories, classes, missing)
     if tests or scores is None:
         census, _, results = scan_moments(source, *(reducer for _, reducer in tests))
         scores = scores or ScoreTable(source, census)
         fragile = _put_tests(scores, source, tests, results, classes, on_ranks=False)
         unusable = source.too_many_levels(census).keys() | census.misread.keys()
         if fragile := [name for name in fragile if name not in unusable]:
-            _test_on_ranks(scores, fragile, classes)
+            _test_on_ranks(scores, fragile, classes, missing)
+        for (names, reducer), cells in zip(tests, results, strict=True):
+            if missing == "indicator" and reducer.names == names:  # The numbers.
+                put_gaps(scores, names, cells, by_class=classes)
 
     scores.apply_census()  # What is set aside does not count as a test.
     scores.put(scores.features, q_value=q_values(scores["p_value"][:, 0]))
@@ -94,17 +111,19 @@ def _put_chi2(scores: ScoreTable, names: list[str], tables: Contingency) -> None
     scores.put(names, test="chi2")
 
 
-def _test_on_ranks(scores: ScoreTable, names: list[str], classes: bool) -> None:
+def _test_on_ranks(scores: ScoreTable, names: list[str], classes: bool, missing: Missing) -> None:
     source, effects = scores.source, scores["effect"].copy()
     assert source.target is not None
     runs: Iterable[Source]
     if (height := count_rows(source)) <= EXACT_ROWS:
-        runs = ranked(source, names, height)
+        runs = ranked(
+            source, names, height, names if missing == "indicator" and not classes else ()
+        )
     else:
         runs = [roughly_ranked(source, names, names if classes else [source.target], height)]
     for run in runs:
         categories, numbers = _by_kind(source, run.features)
-        tests = _reducers(run, numbers, categories, classes)
+        tests = _reducers(run, numbers, categories, classes, missing)
         _, _, results = scan_moments(run, *(reducer for _, reducer in tests))
         _put_tests(scores, run, tests, results, classes, on_ranks=True)
     scores["effect"][:] = effects  # On the scale of the values, where they can be compared.
@@ -117,9 +136,9 @@ def _by_kind(source: Source, names: list[str]) -> tuple[list[str], list[str]]:
 
 
 def _reducers(
-    source: Source, numbers: list[str], categories: list[str], classes: bool
+    source: Source, numbers: list[str], categories: list[str], classes: bool, missing: Missing
 ) -> list[tuple[list[str], MomentReducer]]:
-    tests = anova_reducers(source, numbers if classes else [], categories)
+    tests = anova_reducers(source, numbers if classes else [], categories, missing)
     if numbers and not classes:
         tests.append((numbers, MomentReducer(source, numbers, paired=source.target)))
     return tests
@@ -149,9 +168,9 @@ def _put_tests(
         if is_anova:
             # One outlier in a tiny class, or a long tail in a small one, looks like a finding.
             weak = ((sizes > 0) & (sizes < _SMALL_CLASS)).any(axis=1)
-            weak |= (skew > _SKEWED) & ((sizes > 0).sum(axis=1) > 2)
+            weak |= (skew > SKEWED) & ((sizes > 0).sum(axis=1) > 2)
             fragile += [names[row] for row in np.flatnonzero(weak & ~np.isnan(log_p))]
-        if (skew > _SKEWED).any():
-            log_p = np.where(skew > _SKEWED, skewed_log_p(log_p, skew), log_p)
+        if (skew > SKEWED).any():
+            log_p = np.where(skew > SKEWED, skewed_log_p(log_p, skew), log_p)
             scores.put(names, key=log_p, p_value=np.exp(log_p))
     return fragile

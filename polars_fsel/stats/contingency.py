@@ -101,18 +101,24 @@ class Contingency:
         """Σ (O − E)²/E, which equals Σ O (O/E − 1) and so needs no empty cell."""
         return self._sum_over_rows(self._lift - 1)
 
-    def adjusted_information(self) -> Array:
-        """The information less its mean over all shufflings of one column."""
+    def chance_information(self, exact_below: float = 1000.0) -> Array:
+        """The mean information over all shufflings of one column.
+
+        A series gives the share of each cell that expects more rows than `exact_below`.
+        """
         from polars_fsel.stats.kernels import expected_information
 
         expected = np.zeros(len(self.n))
-        expected_information(*self.x.ascending(), *self.y.ascending(), expected)
+        expected_information(*self.x.ascending(), *self.y.ascending(), exact_below, expected)
+        return np.where((self.x.levels == 1) | (self.y.levels == 1), 0.0, expected)
+
+    def adjusted_information(self) -> Array:
         trivial = (self.x.levels == 1) | (self.y.levels == 1)
-        return np.where(trivial, 0.0, self.information() - expected)
+        return np.where(trivial, 0.0, self.information() - self.chance_information())
 
     @np.errstate(all="ignore")
-    def symmetric_uncertainty(self) -> Array:
-        """2 I(x; y) / (H(x) + H(y))."""
-        information = self.information()
-        share = 2 * information / (self.x.entropy() + self.y.entropy())
-        return np.where(information == 0, 0.0, np.minimum(share, 1))
+    def symmetric_uncertainty(self, chance: Array | float = 0) -> Array:
+        """2 I(x; y) / (H(x) + H(y)), with `chance` taken off the information and its maximum."""
+        information = self.information() - chance
+        share = information / ((self.x.entropy() + self.y.entropy()) / 2 - chance)
+        return np.where(information <= 0, 0.0, np.minimum(share, 1))

@@ -32,11 +32,11 @@ def count_pairs(left: Array, right: Array, width: int, counts: Array) -> None:
 
 
 @jit
-def _expected_cell(a: float, b: float, n: float) -> float:
+def _expected_cell(a: float, b: float, n: float, exact_below: float) -> float:
     """E[k ln(k/μ)] for the hypergeometric count k of a cell with totals a and b, and mean μ."""
     mean = a * b / n
     variance = mean * (n - a) * (n - b) / (n * (n - 1))
-    if mean > 1000:  # The Taylor series about the mean is good to about 1/μ².
+    if mean > exact_below:  # The Taylor series about the mean is good to about 1/μ².
         third = variance * (n - 2 * a) * (n - 2 * b) / (n * (n - 2))
         return variance / (2 * mean) - third / (6 * mean**2) + variance**2 / (4 * mean**3)
     mode = math.floor((a + 1) * (b + 1) / (n + 2))
@@ -57,7 +57,12 @@ def _expected_cell(a: float, b: float, n: float) -> float:
 
 @jit
 def expected_information(
-    rows: Array, row_starts: Array, columns: Array, column_starts: Array, out: Array
+    rows: Array,
+    row_starts: Array,
+    columns: Array,
+    column_starts: Array,
+    exact_below: float,
+    out: Array,
 ) -> None:
     """Each table's mean information under shuffling, from its totals in ascending order."""
     for table in range(len(out)):
@@ -70,7 +75,7 @@ def expected_information(
                 row_sum = 0.0
                 for j in range(column_starts[table], column_starts[table + 1]):
                     if j == column_starts[table] or columns[j] != columns[j - 1]:
-                        cell = _expected_cell(rows[i], columns[j], n)
+                        cell = _expected_cell(rows[i], columns[j], n, exact_below)
                     row_sum += cell
             total += row_sum
         out[table] = total / n

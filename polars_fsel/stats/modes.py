@@ -13,8 +13,10 @@ from polars_fsel.scan.reducer import ColumnReducer
 from polars_fsel.scan.source import Source
 
 
-def dominant_shares(source: Source, names: Sequence[str], most: float) -> dict[str, float]:
-    """The share of the commonest value among those present, wherever it is above `most`.
+def dominant_shares(
+    source: Source, names: Sequence[str], most: float, rows: int
+) -> dict[str, float]:
+    """The share of `rows` that hold the commonest value, wherever it is above `most`.
 
     A value with such a share of a column has it in some batch too. So one scan finds suspects,
     and a second counts them.
@@ -22,7 +24,7 @@ def dominant_shares(source: Source, names: Sequence[str], most: float) -> dict[s
     suspects = scan(source, _SuspectReducer(names, most)) if names else {}
     suspects = {name: values for name, values in suspects.items() if values}
     tallies = scan(source, _TallyReducer(suspects)) if suspects else {}
-    shares = {name: float(tally[1:].max() / tally[0]) for name, tally in tallies.items()}
+    shares = {name: float(tally.max() / rows) for name, tally in tallies.items()}
     return {name: share for name, share in shares.items() if share > most}
 
 
@@ -49,18 +51,18 @@ class _SuspectReducer(ColumnReducer[set[object]]):
 
 
 class _TallyReducer(ColumnReducer[Array]):
-    """How many values are present, and then how often each suspect is."""
+    """How often each suspect occurs."""
 
     def __init__(self, suspects: Mapping[str, set[object]]) -> None:
         super().__init__(list(suspects))
         self._suspects = {name: list(values) for name, values in suspects.items()}
 
     def empty_column(self, name: str) -> Array:
-        return np.zeros(len(self._suspects[name]) + 1)
+        return np.zeros(len(self._suspects[name]))
 
     def reduce_column(self, batch: Batch, name: str) -> Array:
         values = _values(batch.column(name))
-        return np.array([len(values), *((values == one).sum() for one in self._suspects[name])])
+        return np.array([(values == one).sum() for one in self._suspects[name]])
 
     def merge_column(self, total: Array, later: Array) -> Array:
         return np.asarray(total + later)

@@ -45,6 +45,8 @@ class CellMoments(NamedTuple):
     """A cell is a group, or a class within a group."""
 
     moments: Moments
+    rows: Array
+    """Of each cell, those with gaps included."""
     group_of_cell: Array
     too_many_classes: bool
 
@@ -53,6 +55,7 @@ class CellMoments(NamedTuple):
 class _State:
     packed: Array
     """The fields of `Moments`, by (field, column, cell)."""
+    rows: Array
     cells: dict[tuple[Any, ...], int] = field(default_factory=dict)
     """The place of each group's key, followed by the class."""
     first_column: int = 0
@@ -69,7 +72,9 @@ class MomentReducer(TaskReducer[_State, _State]):
         *,
         paired: str | None = None,
         classes: str | None = None,
+        gap_is_class: bool = False,
     ) -> None:
+        self._gap_is_class = gap_is_class
         self.names, self.paired, self.classes = list(names), paired, classes
         self._groups = source.roles.get("group_by", [])
         self._keys = self._groups + ([] if classes is None else [classes])
@@ -79,7 +84,7 @@ class MomentReducer(TaskReducer[_State, _State]):
         self._fields = 4 if paired is None else 8
 
     def empty(self) -> _State:
-        return _State(np.zeros((self._fields, len(self.names), 0)))
+        return _State(np.zeros((self._fields, len(self.names), 0)), np.zeros(0))
 
     def tasks(self, batch: Batch, total: _State) -> Iterator[Callable[[], _State]]:
         if batch.height and not total.too_many_classes:
@@ -90,7 +95,8 @@ class MomentReducer(TaskReducer[_State, _State]):
     def _reduce_run(self, batch: Batch, first: int, names: list[str]) -> _State:
         cells, segments = batch.shared(("segments", *self._keys), partial(self._segments, batch))
         paired = None if self.paired is None else floats(batch.column(self.paired))
-        return _State(_moments(_tiles(batch, names, self._plain), paired, segments), cells, first)
+        packed = _moments(_tiles(batch, names, self._plain), paired, segments)
+        return _State(packed, segments.sizes * (first == 0), cells, first)
 
     def _segments(self, batch: Batch) -> tuple[dict[tuple[Any, ...], int], Segments]:
         codes, cells = batch.cells(self._keys) if self._keys else (None, [()])
@@ -107,6 +113,8 @@ class MomentReducer(TaskReducer[_State, _State]):
             return replace(self.empty(), too_many_classes=True)
         if (new := len(known) - total.packed.shape[2]) > 0:
             total.packed = np.pad(total.packed, ((0, 0), (0, 0), (0, new)))
+            total.rows = np.pad(total.rows, (0, new))
+        total.rows[places] += later.rows
         own = total.packed[:, later.first_column : later.first_column + later.packed.shape[1]]
         pooled = _pool(
             Moments(*own[:, :, places]), Moments(*later.packed), paired=self.paired is not None
@@ -115,14 +123,20 @@ class MomentReducer(TaskReducer[_State, _State]):
         return total
 
     def by_group(self, total: _State, groups: Mapping[GroupKey, int]) -> CellMoments:
-        """Leave out the rows without a class; with no classes, give every group a cell."""
+        """With no classes, every group gets a cell."""
         if self.classes is None:
-            packed = np.zeros((self._fields, len(self.names), len(groups)))
-            packed[:, :, [groups[cell] for cell in total.cells]] = total.packed
-            return CellMoments(Moments(*packed), np.arange(len(groups)), False)
-        cells = {cell: place for cell, place in total.cells.items() if cell[-1] is not None}
+            packed, rows = (
+                np.zeros((self._fields, len(self.names), len(groups))),
+                np.zeros(len(groups)),
+            )
+            places = [groups[cell] for cell in total.cells]
+            packed[:, :, places], rows[places] = total.packed, total.rows
+            return CellMoments(Moments(*packed), rows, np.arange(len(groups)), False)
+        cells = [cell for cell in total.cells if self._gap_is_class or cell[-1] is not None]
+        places = [total.cells[cell] for cell in cells]
         return CellMoments(
-            Moments(*total.packed[:, :, list(cells.values())]),
+            Moments(*total.packed[:, :, places]),
+            total.rows[places],
             np.array([groups[cell[:-1]] for cell in cells], np.intp),
             total.too_many_classes,
         )

@@ -1,4 +1,4 @@
-"""Correlations between two sets of columns, each pair on the rows that have both."""
+"""Correlations between two sets of columns: on the rows that have both, or with gaps filled."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -36,27 +36,38 @@ class _Sums:
     y: Array
     yy: Array
     xy: Array
+    own: Array
+    """Each column's count, sum and sum of squares on all the rows that have it."""
 
     def shifted(self, by: Array) -> "_Sums":
         """The sums once `by` is added to each column's deviations."""
         dx, dy, n = by[: len(self.xy), None], by[None], self.n
         x, y = self.x + dx * n, self.y + dy * n
         xx, yy = self.xx + dx * (self.x + x), self.yy + dy * (self.y + y)
-        return _Sums(self.origins - by, n, x, xx, y, yy, self.xy + dx * y + dy * self.x)
+        count, total, squares = self.own
+        own = np.array([count, total + by * count, squares + by * (2 * total + by * count)])
+        return _Sums(self.origins - by, n, x, xx, y, yy, self.xy + dx * y + dy * self.x, own)
 
 
 class PairReducer(TaskReducer[_Sums, Correlations]):
     def __init__(
-        self, source: Source, left: Sequence[str], right: Sequence[str] | None = None
+        self,
+        source: Source,
+        left: Sequence[str],
+        right: Sequence[str] | None = None,
+        *,
+        filled: bool = False,
     ) -> None:
-        """`right` is by default `left` again."""
+        """`right` is by default `left` again. With `filled`, a gap holds its column's mean."""
+        self._filled = filled
         self.columns = list(dict.fromkeys([*left, *(right or ())]))
         self._lefts, self._right, self._plain = len(left), right, source.are_plain(self.columns)
 
     def empty(self) -> _Sums:
         n, x, xx, y, yy = np.zeros((5, 1, 1))
         width = len(self.columns)
-        return _Sums(np.full(width, np.nan), n, x, xx, y, yy, np.zeros((self._lefts, width)))
+        xy, own = np.zeros((self._lefts, width)), np.zeros((3, width))
+        return _Sums(np.full(width, np.nan), n, x, xx, y, yy, xy, own)
 
     def tasks(self, batch: Batch, total: _Sums) -> Iterator[Callable[[], _Sums]]:
         if self.columns:
@@ -72,20 +83,22 @@ class PairReducer(TaskReducer[_Sums, Correlations]):
         if not np.isnan(sums).any():
             n, squares = np.full((1, 1), float(piece.height)), np.vecdot(y, y)
             x, xx = sums[left, None], squares[left, None]
-            return _Sums(origins, n, x, xx, sums[None], squares[None], y[left] @ y.T)
+            own = np.array([np.full(len(y), piece.height), sums, squares])
+            return _Sums(origins, n, x, xx, sums[None], squares[None], y[left] @ y.T, own)
         gaps = np.isnan(y)
         y[gaps] = 0
         has, squares = 1.0 - gaps, y * y
         x, xx = y[left] @ has.T, squares[left] @ has.T
         symmetric = self._lefts == len(y)
         y_sums, yy = (x.T, xx.T) if symmetric else (has[left] @ y.T, has[left] @ squares.T)
-        return _Sums(origins, has[left] @ has.T, x, xx, y_sums, yy, y[left] @ y.T)
+        own = np.array([has.sum(axis=1), y.sum(axis=1), squares.sum(axis=1)])
+        return _Sums(origins, has[left] @ has.T, x, xx, y_sums, yy, y[left] @ y.T, own)
 
     @np.errstate(all="ignore")
     def merge(self, total: _Sums, later: _Sums) -> _Sums:
         total.origins, shift = common_origins(total.origins, later.origins)
         later = later.shifted(shift) if shift.any() else later
-        for name in ("n", "x", "xx", "y", "yy", "xy"):
+        for name in ("n", "x", "xx", "y", "yy", "xy", "own"):
             ours, theirs = getattr(total, name), getattr(later, name)
             in_place = ours if ours.shape == theirs.shape else None
             setattr(total, name, np.add(ours, theirs, out=in_place))
@@ -94,10 +107,17 @@ class PairReducer(TaskReducer[_Sums, Correlations]):
     @np.errstate(all="ignore")
     def finish(self, total: _Sums) -> Correlations:
         r, sides = total.xy, (total.n, total.x, total.xx, total.y, total.yy)
+        count, sums, squares = total.own
+        means, own_ss = sums / count, _ss(sums, squares, count)
         for start in range(0, len(r), 256):  # In place and in strips, since the matrix can be huge.
             rows = slice(start, start + 256)
             n, x, xx, y, yy = (side[rows] if len(side) > 1 else side for side in sides)
-            r[rows] = pearson_r(r[rows] - x * y / n, _ss(x, xx, n), _ss(y, yy, n), n)
+            if self._filled:  # About each column's own mean, a gap adds nothing to a product.
+                x_mean, x_ss = means[: len(r)][rows, None], own_ss[: len(r)][rows, None]
+                cross = r[rows] - x_mean * y - means * (x - x_mean * n)
+                r[rows] = pearson_r(cross, x_ss, own_ss, count)
+            else:
+                r[rows] = pearson_r(r[rows] - x * y / n, _ss(x, xx, n), _ss(y, yy, n), n)
         n = np.broadcast_to(total.n, r.shape)
         if self._right is None:
             return Correlations(r, n)
@@ -107,16 +127,16 @@ class PairReducer(TaskReducer[_Sums, Correlations]):
 
 
 def correlate(
-    source: Source, left: Sequence[str], right: Sequence[str] | None = None
+    source: Source, left: Sequence[str], right: Sequence[str] | None = None, *, filled: bool = False
 ) -> Correlations:
     """One scan."""
-    return scan(source, PairReducer(source, left, right))
+    return scan(source, PairReducer(source, left, right, filled=filled))
 
 
 @np.errstate(all="ignore")
 def pearson_r(cross: Array, x_ss: Array, y_ss: Array, n: Array) -> Array:
-    """Pearson's r from sums about the means: 0 for a constant, NaN where undefined."""
-    r = np.where((x_ss == 0) | (y_ss == 0), 0.0, cross / np.sqrt(x_ss) / np.sqrt(y_ss))
+    """Pearson's r from sums about the means: NaN where undefined, as for a constant."""
+    r = np.where((x_ss == 0) | (y_ss == 0), np.nan, cross / np.sqrt(x_ss) / np.sqrt(y_ss))
     r = np.where(np.abs(r) > 1 - 1e-14, np.sign(r), r)
     return np.where((n > 1) & np.isfinite(x_ss + y_ss), r, np.nan)
 

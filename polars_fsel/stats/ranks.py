@@ -1,6 +1,6 @@
 """Midranks, on the rows that have both the feature and the target."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -38,14 +38,18 @@ def with_ranks(block: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
     return pl.DataFrame(every_series(block) | replaced)
 
 
-def ranked(source: Source, names: Sequence[str], height: int) -> Iterator[Source]:
+def ranked(
+    source: Source, names: Sequence[str], height: int, gap_is_class: Collection[str] = ()
+) -> Iterator[Source]:
     """Runs of features, each as a source in which the numeric columns have become ranks.
 
     There is at least one, and all have the census of the whole.
     """
     assert source.target is not None
     for census, held, batch in whole_columns(source, names, height):
-        masks = {name: present(batch.column(name)) for name in held}
+        masks = {
+            name: None if name in gap_is_class else present(batch.column(name)) for name in held
+        }
         # The target's ranks differ for a feature with gaps, so each of those runs alone.
         runs = [([name for name, mask in masks.items() if mask is None], None)]
         for run, mask in [*runs, *(([name], m) for name, m in masks.items() if m is not None)]:

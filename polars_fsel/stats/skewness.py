@@ -20,6 +20,8 @@ from polars_fsel.scan.driver import scan
 from polars_fsel.scan.reducer import ColumnReducer
 from polars_fsel.scan.source import Source
 
+SKEWED = 0.25  # A statistic more skewed than this would about double the false discoveries.
+
 
 class _CentralMoments(NamedTuple):
     n: float = 0
@@ -73,10 +75,11 @@ class StatisticSkewness:
     target_is_classes: bool
 
     @cached_property
-    def _of_target(self) -> Array:
+    def of_target(self) -> Array:
         assert self.source.target is not None
         return np.abs(skewness(self.source, [self.source.target]))
 
+    @np.errstate(all="ignore")
     def of(self, names: list[str], sizes: Array, are_classes: bool, log_p: Array) -> Array:
         """`sizes` has each feature's rows by class; `are_classes` says if those are its own.
 
@@ -85,9 +88,9 @@ class StatisticSkewness:
         found = log_p < np.log(0.05)
         if not found.any():
             return np.zeros(len(names))
-        target = _of_smallest_class(sizes) if self.target_is_classes else self._of_target
+        target = smallest_class_skewness(sizes) if self.target_is_classes else self.of_target
         if are_classes:
-            feature = _of_smallest_class(sizes)
+            feature = smallest_class_skewness(sizes)
         else:
             feature, rows = np.zeros(len(names)), np.flatnonzero(found & (target >= 1))
             feature[rows] = np.abs(skewness(self.source, [names[row] for row in rows]))
@@ -95,7 +98,7 @@ class StatisticSkewness:
 
 
 @np.errstate(all="ignore")
-def _of_smallest_class(sizes: Array) -> Array:
+def smallest_class_skewness(sizes: Array) -> Array:
     """The skewness of the indicator of the smallest class, from each row of class sizes."""
     share = np.where(sizes > 0, sizes, np.inf).min(axis=1, initial=np.inf) / sizes.sum(axis=1)
     return np.asarray((1 - 2 * share) / np.sqrt(share * (1 - share)))

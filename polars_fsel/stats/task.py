@@ -7,7 +7,7 @@ import polars as pl
 from polars_fsel.core.columns import (
     MAX_LABELS,
     NUMERIC,
-    are_labels,
+    are_class_codes,
     floats,
     names_classes,
     require_kind,
@@ -36,11 +36,11 @@ def target_is_classes(source: Source, task: str) -> bool:
     if task != "auto" or names_classes(source.dtypes[target]):
         return task != "regression"
     distinct, rows = scan(source, _LabelReducer(target, source.dtypes[target]))
-    return are_labels(floats(distinct.values), rows)
+    return are_class_codes(floats(distinct.values), rows)
 
 
 class _LabelReducer(Reducer[tuple[Distinct, int], tuple[Distinct, int]]):
-    """A column's values and rows, until there are too many values for labels."""
+    """A column's values and rows, until there are too many values for codes."""
 
     def __init__(self, name: str, dtype: pl.DataType) -> None:
         self.columns, self._values = [name], DistinctReducer({name: MAX_LABELS}, {name: dtype})

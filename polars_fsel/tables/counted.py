@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from polars_fsel.core.columns import Missing
 from polars_fsel.core.limits import MAX_GROUPS
 from polars_fsel.scan.collect import column_runs
 from polars_fsel.scan.driver import count_rows
@@ -19,17 +20,23 @@ def fill_from_counts(
     put: Callable[[ScoreTable, list[str], Contingency], None],
     *,
     target_is_classes: bool = False,
+    missing: Missing = "drop",
 ) -> ScoreTable:
-    """Call `put` on the tables of each run of features. A table has the rows with both values."""
+    """Call `put` on the tables of each run of features. A gap is left out, or is a class."""
     height, scores = count_rows(source), None
     for run in _runs(source, names, height, bins):
         binned = BinnedColumns.of(
-            source, run, height, bins, target_is_classes=target_is_classes, own_rows=True
+            source,
+            run,
+            height,
+            bins,
+            target_is_classes=target_is_classes,
+            own_rows=missing == "drop",
         )
         scores = scores or ScoreTable(source, binned.census)
         source = scores.source
         counts = binned.count(run, source.required)
-        tables = Contingency.of(counts, skip_missing=True)
+        tables = Contingency.of(counts, skip_missing=missing == "drop")
         put(scores, run, tables)
         note_counts(scores, run, tables)
         for name, table in zip(run, counts, strict=True):

@@ -46,7 +46,9 @@ def of_cells(
         for name in numbers:
             # One of the two filters leaves nothing, so only columns that need it are ranked.
             ranks = field(name).filter(field(f"cut_{name}")).rank()
-            binned = (bins * (ranks - 0.5) / pl.element().len()).floor()
+            # In integers, since a rounded quotient could fall just short of an edge.
+            twice_n = 2 * pl.element().len().cast(pl.Int64)
+            binned = (bins * (2 * ranks - 1).cast(pl.Int64) // twice_n).cast(pl.Float64)
             classes[name] = binned.append(field(name).filter(~field(f"cut_{name}")))
     cells = rows.list.eval(_struct(classes).filter(finite).alias("cell").value_counts())
     count = field("count").cast(pl.Float64)

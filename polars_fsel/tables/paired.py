@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
-from polars_fsel.core.columns import floats, present
+from polars_fsel.core.columns import Missing, floats, present
 from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.collect import whole_columns
 from polars_fsel.scan.driver import count_rows
@@ -22,17 +22,18 @@ def fill_from_pairs(
     source: Source,
     score: Callable[[pl.Series, pl.Series, Batch], R],
     put: Callable[[ScoreTable, list[str], list[R]], None],
+    missing: Missing = "drop",
 ) -> ScoreTable:
     """For each run of features, call `put` on each one's `score(feature, target, run's rows)`.
 
-    The feature and the target come without the rows in which either is missing.
+    With `missing="drop"`, both come without the rows in which the feature has a gap.
     """
     assert source.target is not None
     scores = None
     for census, names, rows in whole_columns(source, source.features, count_rows(source)):
         scores = scores or ScoreTable(source, census)
         ids = source.too_many_levels(census)
-        one = partial(_score_pair, score, rows, rows.column(source.target), ids)
+        one = partial(_score_pair, score, rows, rows.column(source.target), ids, missing)
         # A score sorts, so it repays a thread on far fewer rows than a sum does.
         results = per_column(one, names, 10 * rows.height)
         if names:
@@ -50,11 +51,12 @@ def _score_pair(
     rows: Batch,
     y: pl.Series,
     set_aside: Collection[str],
+    missing: Missing,
     name: str,
 ) -> tuple[R, int, bool]:
     """The score, its number of rows, and whether they are finite. Void scores use no rows."""
     x = rows.column(name)
-    if (kept := present(x)) is not None:
+    if missing == "drop" and (kept := present(x)) is not None:
         x, y = x.filter(kept), y.filter(kept)
     finite = not any(side.dtype.is_float() and np.isinf(floats(side)).any() for side in (x, y))
     result = score(x, y, rows) if finite and name not in set_aside else score(x[:0], y[:0], rows)

@@ -56,7 +56,9 @@ def naive_scores(df, method):
 @given(FRAMES)
 def test_mrmr_equals_a_naive_search(method, df):
     score, chosen, left = naive_scores(df, method), [], df.columns[:-1]
-    for feature, value in df.fsel.mrmr("y", k=4, method=method).path["feature", "score"].rows():
+    for feature, value in (
+        df.fsel.mrmr("y", k=4, method=method, adjusted=False).path["feature", "score"].rows()
+    ):
         assert value == approx(max(score(x, chosen) for x in left), 1e-9, 1e-9)
         assert value == approx(score(feature, chosen), 1e-9, 1e-9)
         chosen.append(feature)
@@ -73,7 +75,10 @@ def test_mrmr_equals_a_naive_search(method, df):
     ],
 )
 def test_mrmr_equals_praznik(method, expected):
-    assert textbook("praznik").fsel.mrmr("y", k=6, method=method).features == expected.split()
+    assert (
+        textbook("praznik").fsel.mrmr("y", k=6, method=method, adjusted=False).features
+        == expected.split()
+    )
 
 
 @pytest.mark.parametrize("method", ["auto", "mutual_info", "jmi", "cmim"])
@@ -89,7 +94,7 @@ def test_mrmr_skips_near_copies(form, method):
 
 def test_mrmr_on_many_columns_needs_no_full_matrix():
     df = noise(200, 3000).with_columns(y=pl.col("x5") + pl.col("x2500") + 0.1 * pl.col("x7"))
-    result = df.fsel.mrmr("y", k=40, method="correlation")
+    result = df.fsel.mrmr("y", k=40, method="correlation", adjusted=False)
     assert {"x5", "x2500"} <= set(result.features)
     *before, last = result.features
     assert result.path["score"][-1] == approx(
@@ -112,9 +117,8 @@ def test_cfs_equals_enumeration(df):
         within = sum(r[pair] for pair in itertools.combinations(subset, 2))
         return sum(r[x, "y"] for x in subset) / np.sqrt(len(subset) + 2 * within)
 
-    result = df.fsel.cfs("y")
-    names = [name for name in df.columns[:-1] if name not in result.excluded["feature"]]
-    assert all(name.startswith("noise") for name in result.excluded["feature"])
+    result = df.fsel.cfs("y", adjusted=False)
+    names = df.columns[:-1]
     subsets = [s for k in range(1, df.width) for s in itertools.combinations(names, k)]
     assert set(result.features) == set(max(subsets, key=merit))
     assert result.path["merit"][-1] == approx(max(map(merit, subsets)))
@@ -135,5 +139,5 @@ def test_a_nearly_empty_column_displaces_nothing(seed):
     df = df.with_columns(z=pl.when(pl.int_range(200) < 3).then("a"), empty=pl.lit(None, float))
     assert "a" in df.fsel.cfs("y").features
     for kept in (df.fsel.drop_correlated(target="y"), df.fsel.drop_correlated(threshold=0.95)):
-        assert kept.columns == ["a", "b", "y", "empty"]
+        assert kept.columns == df.columns
     assert df.fsel.drop_collinear().columns == df.columns

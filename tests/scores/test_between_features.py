@@ -21,10 +21,10 @@ def test_correlations_equal_pandas(method, df):
     assert table["r"].abs().round(9).is_sorted(descending=True, nulls_last=True)
     for a, b, r, n in table.rows():
         assert n == len(numbers[[a, b]].dropna())
-        if "empty" in (a, b):
+        if {"empty", "constant"} & {a, b}:
             assert r is None
         else:
-            assert r == (0 if "constant" in (a, b) else approx(expected[a][b], abs=1e-8))
+            assert r == approx(expected[a][b], abs=1e-8)
 
 
 @given(regression_frames())

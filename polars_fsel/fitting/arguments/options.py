@@ -7,12 +7,13 @@ from typing import Any, Literal, TypedDict
 
 import polars as pl
 
-from polars_fsel.core.columns import Frame, IntoColumn
+from polars_fsel.core.columns import Frame, IntoColumn, check_missing
 from polars_fsel.core.errors import (
     ArgumentError,
     ArgumentTypeError,
     check_choice,
     check_count,
+    check_flag,
     check_number,
     nearest,
 )
@@ -91,13 +92,12 @@ class Options:
         return cls(**keywords, given=frozenset(keywords))
 
     def __post_init__(self) -> None:
-        check_choice("missing", self.missing, ("indicator", "drop"))
+        check_missing(self.missing)
         check_choice("engine", self.engine, ("auto", "blas", "polars"))
         check_count("max_levels", self.max_levels, 1)
         check_count("seed", self.seed)
-        for name, value in (("intercept", self.intercept), ("interactions", self.interactions)):
-            if not isinstance(value, bool):
-                raise ArgumentTypeError(f"`{name}` must be True or False; got {value!r}")
+        check_flag("intercept", self.intercept)
+        check_flag("interactions", self.interactions)
         if not isinstance(self.folds, str | pl.Expr):
             check_count("folds", self.folds, 2, optional=True)
         elif self.groups is not None:

@@ -58,7 +58,7 @@ class SteppingFit(Fit, Protocol):
         """The outcome of each drop, and then of each addition, without making any."""
 
     def contributions(self, terms: Array) -> Array:
-        """The spread of each term's part of the fit, as a share of the target's."""
+        """The spread of each term's part of the fit, per parameter, over the target's."""
 
 
 class Leaderboard(Protocol):

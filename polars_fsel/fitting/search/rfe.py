@@ -32,7 +32,7 @@ def rfe(
     executor: Executor | None = None,
     **options: Unpack[ModelOptions],
 ) -> SearchResult:
-    """From the full model, drop the term whose part of the fit varies least; refit; repeat.
+    """From the full model, drop the term whose part of the fit varies least per parameter.
 
     The criterion chooses among the models on the way; "cv" chooses the size by repeating the
     elimination in each fold. See `ModelOptions` for weights, folds and missing values.

@@ -69,5 +69,7 @@ class SteppingLeastSquaresFit(LeastSquaresFit):
         spreads = np.abs(slopes * problem.norms)[problem.firsts[terms]]
         for index in np.flatnonzero(problem.widths[terms] > 1):
             columns = problem.terms[terms[index]]
-            spreads[index] = np.linalg.norm(problem.matrix[:, columns] @ slopes[columns])
+            # Chance alone gives each column some variance, so take the mean over them.
+            spread = np.linalg.norm(problem.matrix[:, columns] @ slopes[columns])
+            spreads[index] = spread / max(int(np.count_nonzero(slopes[columns])), 1) ** 0.5
         return np.asarray(spreads / problem.norms[-1])

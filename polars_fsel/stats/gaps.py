@@ -1,0 +1,92 @@
+"""Testing a number with gaps on all the rows, as a model sees it: filled, and with a flag.
+
+The filled value and the flag are uncorrelated, so the shares that they explain add up. Against
+classes that sum is Pillai's trace, and against a number it is R².
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from polars_fsel.core.numerics import Array
+from polars_fsel.core.pvalues import chi2_log_p, f_log_p
+from polars_fsel.stats.chi_square import chi2_test
+from polars_fsel.stats.contingency import Contingency, CountTable
+from polars_fsel.stats.moments import Moments
+from polars_fsel.stats.skewness import SKEWED, skewed_log_p, smallest_class_skewness
+
+_FEW_ROWS = 5
+
+
+class GapParts(NamedTuple):
+    """For each of some numbers, how its two columns relate to the target."""
+
+    n: float
+    target_df: float
+    value_share: Array
+    value_varies: Array
+    flag_share: Array
+    flag_log_p: Array
+
+
+class GapTest(NamedTuple):
+    share: Array
+    effect: Array
+    """The share, less what chance gives."""
+    f: Array
+    df: Array
+    residual_df: Array
+    log_p: Array
+
+
+@np.errstate(all="ignore")
+def gap_test(parts: GapParts, own_rows_log_p: Array) -> GapTest:
+    """`own_rows_log_p` is of the test on the rows that have a value."""
+    columns, n = 1 + parts.value_varies, parts.n
+    share = np.where(parts.value_varies, parts.value_share, 0) + parts.flag_share
+    df, most = columns * parts.target_df, np.minimum(columns, parts.target_df)
+    residual_df = most * (n - 1 - parts.target_df - columns + most)
+    residual_df = np.where(residual_df > 0, residual_df, np.nan)
+    f = (share / df) / (np.maximum(most - share, 0) / residual_df)
+    effect = np.clip(1 - (1 - share) * (n - 1) / np.maximum(n - 1 - df, 1), 0, 1) + 0 * residual_df
+    # A column that is 0 in most rows has long tails, which F does not allow for. The tests of the
+    # two parts do, and are independent, so Fisher's combination of them is a safe floor.
+    both = chi2_log_p(-2 * (own_rows_log_p + parts.flag_log_p), np.full(len(f), 4))
+    floor = np.where(np.isnan(own_rows_log_p), parts.flag_log_p, np.nan_to_num(both, nan=-np.inf))
+    return GapTest(
+        share, effect, f, df, residual_df, np.maximum(f_log_p(f, df, residual_df), floor)
+    )
+
+
+@np.errstate(all="ignore")
+def against_number(x: Moments, y: Moments, target_skewness: Callable[[], Array]) -> GapParts:
+    """`x` has numbers paired with the target, one to an entry, and `y` the target on all rows."""
+    n, y_ss = y.n.item(), y.ss.item()
+    shift = (x.y_origin - y.origin.item()) + (x.y_offset - y.offset.item())  # of y's mean
+    flag_share = np.minimum(x.n * n / (n - x.n) * shift**2 / y_ss, 1)
+    log_p = f_log_p((n - 2) * flag_share / (1 - flag_share), 1, n - 2)
+    if (found := log_p < np.log(0.05)).any():
+        sizes = np.column_stack([x.n, n - x.n])
+        skew = target_skewness() * smallest_class_skewness(sizes) / np.sqrt(n)
+        log_p = np.where(found & (skew > SKEWED), skewed_log_p(log_p, skew), log_p)
+    # On so few rows one outlier looks like a finding. Chebyshev's bound holds for any target.
+    bound = np.minimum(-np.log((n - 1) * flag_share), 0)
+    log_p = np.where(np.minimum(x.n, n - x.n) < _FEW_ROWS, np.fmax(log_p, bound), log_p)
+    return GapParts(n, 1, x.cross**2 / (x.ss * y_ss), x.ss > 0, flag_share, log_p)
+
+
+@np.errstate(all="ignore")
+def against_classes(x: Moments, class_rows: Array) -> GapParts:
+    """`x` is by (number, class), and `class_rows` counts the rows with gaps too."""
+    n, present = class_rows.sum(), x.n > 0
+    origin = np.take_along_axis(x.origin, present.argmax(axis=1)[:, None], axis=1)
+    means = np.where(present, (x.origin - origin) + x.offset, 0)
+    means -= (x.n * means).sum(axis=1, keepdims=True) / x.n.sum(axis=1, keepdims=True)
+    total_ss = (x.ss + x.n * means**2).sum(axis=1)
+    between_ss = ((x.n * means) ** 2 / class_rows).sum(axis=1)  # Gaps hold the mean, which is 0.
+
+    flags = [CountTable(np.append(own, class_rows - own), len(class_rows)) for own in x.n]
+    test = chi2_test(Contingency.of(flags, skip_missing=False))
+    share = between_ss / total_ss
+    return GapParts(n, len(class_rows) - 1, share, total_ss > 0, test.statistic / n, test.log_p)
