@@ -13,11 +13,19 @@ from polars_fsel.core.columns import (
     values_of,
 )
 from polars_fsel.core.errors import ArgumentError, DataError, missing_extra
-from polars_fsel.results.charts import BLUE, chart_of, check_chart_size, name_axis, scores, step_for
+from polars_fsel.results.charts import (
+    BLUE,
+    as_text,
+    chart_of,
+    check_chart_size,
+    name_axis,
+    scores,
+    step_for,
+)
 from polars_fsel.scan.collect import Collect
-from polars_fsel.scan.driver import scan, scan_with_census
+from polars_fsel.scan.driver import scan
 from polars_fsel.scan.resolve import resolve
-from polars_fsel.stats.pairs import PairReducer
+from polars_fsel.stats.pairs import pairwise_correlations
 from polars_fsel.stats.task import target_is_classes
 
 try:
@@ -33,7 +41,7 @@ def correlations(frame: Frame, features: IntoColumns | None = None) -> alt.TopLe
     source = resolve(frame, None, features, kinds=NUMERIC, target_kinds=None)
     names = source.features
     check_chart_size(len(names), "features")
-    r = scan_with_census(source, PairReducer(source, names))[1].r.round(3)
+    r = pairwise_correlations(source, names).r.round(3)
     data = pl.DataFrame(
         {"feature": [a for a in names for _ in names], "other": names * len(names), "r": r.ravel()}
     )
@@ -63,6 +71,10 @@ def groups(frame: Frame, target: IntoColumn, feature: IntoColumn) -> alt.TopLeve
     ):
         by, of = of, by
     require_kind(of, source.dtypes[of], NUMERIC, "column")
+    label = pl.col("group")
+    label = (
+        label.dt.to_string("polars") if source.dtypes[by] == pl.Duration else label.cast(pl.String)
+    )
     levels = {"low": 0, "q1": 0.25, "median": 0.5, "q3": 0.75, "high": 1}
     data = (
         scan(source, Collect(source, source.features))
@@ -73,17 +85,17 @@ def groups(frame: Frame, target: IntoColumn, feature: IntoColumn) -> alt.TopLeve
             **{k: values_of(source.typed(of)).quantile(q, "linear") for k, q in levels.items()},
         )
         .sort("median" if source.is_text(by) else "group", "group")
-        .with_columns(pl.col("group").cast(pl.String))
+        .with_columns(label)
     )
     check_chart_size(data.height, f"groups of {by!r}")
     if not data.height:
         raise DataError(f"no row has both {by!r} and {of!r}")
     tips = ["group:N", "n:Q", *(f"{name}:Q" for name in levels)]
     base = chart_of(data).encode(
-        name_axis(alt.Y, "group", data["group"].to_list(), by), tooltip=tips
+        name_axis(alt.Y, "group", data["group"].to_list(), source.label(by)), tooltip=tips
     )
     whiskers = base.mark_rule().encode(
-        alt.X("low:Q", title=of, scale=alt.Scale(zero=False)), x2="high:Q"
+        alt.X("low:Q", title=as_text(source.label(of)), scale=alt.Scale(zero=False)), x2="high:Q"
     )
     thick = 0.7 * step_for(data.height)["step"]
     boxes = base.mark_bar(color=BLUE, size=thick).encode(x="q1:Q", x2="q3:Q")

@@ -94,7 +94,11 @@ class Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
             ]
         validate_data(self, X, reset=False, skip_check_array=True)
         columns = np.flatnonzero(self.support_).tolist()
-        return X.select(pl.nth(columns)) if isinstance(X, pl.DataFrame) else X.iloc[:, columns]
+        return (
+            X.drop(~pl.selectors.by_index(columns))
+            if isinstance(X, pl.DataFrame)
+            else X.iloc[:, columns]
+        )
 
     def _frame(self, X: Any) -> pl.DataFrame:
         if isinstance(X, pl.LazyFrame):
@@ -126,6 +130,11 @@ def _is_frame(data: Any) -> bool:
 
 
 def _series(values: Any) -> pl.Series:
+    if hasattr(values, "iloc") and values.dtype == "category":
+        # Its categories may be numbers or intervals, and are classes all the same.
+        labels = pl.Series(list(map(str, values.cat.categories)), dtype=pl.String)
+        codes = pl.Series(values.cat.codes.to_numpy()).replace(-1, None)
+        return labels.gather(codes).cast(pl.Enum(labels.unique(maintain_order=True)))
     if isinstance(values, np.ndarray) and values.dtype == object:
         return pl.Series(values.tolist(), nan_to_null=True)
     return values if isinstance(values, pl.Series) else pl.Series(values)

@@ -16,6 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 from pytest import approx
+from scipy import stats
 
 import polars_fsel as fsel
 from polars_fsel.namespaces import FrameNamespace
@@ -148,10 +149,12 @@ def test_table_of_no_features(table, form):
 @pytest.mark.parametrize("infinity", [math.inf, -math.inf])
 def test_table_notes_infinity(table, form, infinity):
     df = DF.with_columns(a=DF["a"].clone().scatter(5, infinity))
-    result = table(form(df)).filter(feature="a")
-    if table.name != "anova_f reversed":
-        assert result.select(cs.float())[0, 0] is None
-        assert "infinite" in result["note"].item()
+    feature = "a"
+    if table.name == "anova_f reversed":  # There the target has the values, and features split it.
+        df, feature = df.with_columns(y="a"), "g"
+    result = table(form(df)).filter(feature=feature)
+    assert result.select(cs.float())[0, 0] is None
+    assert "infinite" in result["note"].item()
 
 
 def test_table_notes_numbers_read_as_text(table, form):
@@ -165,9 +168,13 @@ def test_table_notes_numbers_read_as_text(table, form):
 def test_table_sets_ids_aside_unless_named(table, form):
     df = form(DF[:32].with_columns(id=pl.format("car {}", pl.int_range(32))))
     row = table(df).filter(feature="id")
-    if table.has_target and row.height:
+    if table.name in ("variance", "vif", "r2", "r2 spearman", "anova_f"):  # They take no text.
+        assert row.is_empty()
+    elif table.has_target:
         assert "IDs" in row["note"].item()
         assert "IDs" not in (table(df, ["id"])["note"].item() or "")
+    else:
+        assert row.select("levels", "note").row(0) == (32, None)
 
 
 @pytest.mark.parametrize("name", ODD_NAMES)
@@ -187,7 +194,7 @@ def test_table_by_group_equals_each_group_alone(table, form, held, monkeypatch, 
     expected = [
         table(g.drop("h", "k")).select(pl.lit(g["h"][0], str).alias("h"), pl.all()) for g in groups
     ]
-    monkeypatch.setattr("polars_fsel.scan.groups.HELD_CELLS", held)
+    monkeypatch.setattr("polars_fsel.scan.groups.IN_MEMORY_CELLS", held)
     request.getfixturevalue("small_batches")
     actual = table(form(df), group_by=["h", "k"]).drop("k")
     same(actual, pl.concat(expected))
@@ -399,3 +406,9 @@ def test_bad_arguments(method, message):
     with pytest.raises(fsel.FselError, match=message) as caught:
         method(DF.fsel)
     assert isinstance(caught.value, ValueError | TypeError)
+
+
+def test_anova_takes_a_categorical_feature_as_the_groups(form):
+    expected = stats.f_oneway(*(group["y"] for group in DF.partition_by("g")))
+    row = collected(form(DF).fsel.anova_f("y")).filter(feature="g")
+    assert row["f", "p_value"].row(0) == approx(tuple(expected))

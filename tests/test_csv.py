@@ -44,7 +44,7 @@ def test_the_clean_answer(text):
         (TEXT.replace(",6,", ",NA,", 1), "'cyl'.*'NA'"),
         (TEXT.replace("\n", "\r"), "eol_char"),
         ("Road tests,,,,,\n" + TEXT, "skip_rows="),
-        (TEXT + TEXT, "'hp'.*remove its rows"),
+        (TEXT + TEXT, "'cyl'.*remove its rows"),
         (TEXT + CARS.sum().write_csv(include_header=False) + ",,,,,\n", "row of totals"),
     ],
 )

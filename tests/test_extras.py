@@ -1,6 +1,9 @@
 """Plots, the scikit-learn transformer, and the strategies."""
 
+import html
+
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 import vl_convert
@@ -88,3 +91,42 @@ def test_planted_signals_are_there(df):
         assert df.fsel.anova_f("y", signals)["p_value"].max() < 1e-3
     else:
         assert df.fsel.fit("y", signals).coefficients["p_value"][1:].max() < 1e-3
+
+
+@pytest.mark.parametrize("name", ["constructor", "__proto__", "</script>", "<!--"])
+def test_names_that_javascript_or_html_would_take_for_their_own(name):
+    df = mixed().rename({"a": name}).with_columns(pl.col("g").replace("p", name))
+    for chart in (
+        plots.scores(df.fsel.r2("y")),
+        plots.groups(df, name, "g"),
+        plots.correlations(df),
+    ):
+        assert chart.to_html().count("</script>") == chart.to_html().count("<script")
+        assert "<!--" not in chart.to_html()
+        drawn = vl_convert.vegalite_to_svg(chart.to_json()).replace("\u200b", "")
+        assert f">{html.escape(name)}</text>" in drawn
+
+
+def test_groups_of_durations_are_drawn():
+    df = mixed().with_columns(wait=pl.duration(days=pl.int_range(80) % 2 + 1))
+    assert ">2d</text>" in vl_convert.vegalite_to_svg(plots.groups(df, "y", "wait").to_json())
+
+
+def test_pandas_categories_are_classes():
+    df = noise(1000, "ab").to_pandas()
+    x = df.assign(shop=pd.Categorical(np.arange(1000) % 3), band=pd.cut(df["b"], [-1, 0, 1]))
+    y = 3 * (x["shop"] == 1) + 3 * x["band"].isna() + np.random.default_rng(1).normal(size=1000)
+    assert set(Selector().fit(x, y).selection_.features) == {"shop", "band"}
+    many = pd.Series(np.arange(1000) % 50 * 3, dtype="category")
+    assert Selector("screen", k=1).fit(df, many).selection_.path["test"][0] == "anova"
+
+
+def test_an_empty_selection_keeps_its_rows():
+    df = noise(50, "aby")
+    assert Selector("screen", k=0).fit_transform(df.drop("y"), df["y"]).shape == (50, 0)
+
+
+def test_reordered_columns_are_refused():
+    df = mixed().select(*"abcy")
+    with pytest.raises(ValueError, match="same order"):
+        Selector().fit(df.drop("y"), df["y"]).transform(df.select(*"cba"))

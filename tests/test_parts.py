@@ -175,7 +175,7 @@ def test_any_split_gives_the_result_of_the_whole(
     df = df if fault is None else fault(df)
     parts = [df[start:stop] for start, stop in itertools.pairwise([0, *sorted(cuts), None])]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("polars_fsel.scan.census._GLANCE", 5)
+        patch.setattr("polars_fsel.scan.census._PREVIEW", 5)
         if long:  # Take the paths of tables that are too long to hold.
             for module in ("stats.counts", "tables.counted", "scores.rank"):
                 patch.setattr(f"polars_fsel.{module}.EXACT_ROWS", 10)
@@ -263,3 +263,16 @@ def test_many_levels_merge_across_parts():
     assert_same(tables(run([df[:1000], df[1000:]])), tables(run(df)))
     within = df.select(pl.col("a", "y") - pl.col("a", "y").mean().over("level"))
     assert run(df).rss == pytest.approx(within.fsel.fit("y").rss)
+
+
+@pytest.mark.parametrize("role", ["folds", "groups"])
+def test_validate_reads_parts_in_their_common_types(role):
+    df = mixed(120).with_columns(site=pl.int_range(120) % 4 * 1.0)
+    parts = [df[:60].cast({"site": pl.Int8}), df[60:]]
+    run = call("validate", partial(fsel.stepwise, target="y"), **{role: "site"})
+    assert_same(tables(run(parts)), tables(run(df)))
+
+
+def test_text_that_a_call_skips_need_not_match():
+    df = mixed()
+    assert_same(tables(fsel.variance([df[:9].drop("g"), df[9:]])), tables(df.fsel.variance()))

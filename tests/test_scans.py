@@ -5,9 +5,12 @@ import io
 import os
 import sys
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from operator import methodcaller as call
 
+import numpy as np
 import polars as pl
 import pytest
 from polars.io.plugins import register_io_source
@@ -283,3 +286,42 @@ def test_columns_past_the_limit_of_levels_are_noted():
         ("half", 1.0, 1_100_000, None),
         ("id", None, 1_099_990, "more than 1,000,000 levels"),
     ]
+
+
+def peak_bytes(function):
+    """NumPy reports its arrays to tracemalloc."""
+    tracemalloc.start()
+    try:
+        function()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def text_columns(rows, count, levels):
+    codes = pl.DataFrame(np.random.default_rng(0).integers(0, levels, (rows, count)))
+    return codes.select(pl.all().cast(str) + "k").hstack(noise(rows, "y"))
+
+
+def test_many_wide_terms_take_a_few_matrices():
+    df = text_columns(3000, 14, 70)
+    assert peak_bytes(lambda: df.fsel.stepwise("y")) < 8 * 8 * (14 * 70) ** 2
+
+
+def test_memory_is_linear_in_the_folds():
+    df = noise(800, [*"abcdefghy"])
+    few, many = (peak_bytes(partial(df.fsel.fit, "y", criteria="cv", folds=k)) for k in (100, 400))
+    assert many < 5 * few
+
+
+def test_too_many_levels_in_all_are_refused_before_they_are_multiplied():
+    def run():
+        with pytest.raises(fsel.LimitError, match="GB"):
+            text_columns(5000, 110, 200).fsel.cross_products("y")
+
+    assert peak_bytes(run) < 100e6
+
+
+def test_mrmr_on_many_columns_needs_no_full_matrix():
+    df = noise(50, 6000).with_columns(y=pl.col("x5") + pl.col("x2500"))
+    assert peak_bytes(lambda: df.fsel.mrmr("y", k=10)) < 8 * 6000**2 / 5

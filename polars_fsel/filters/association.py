@@ -18,7 +18,7 @@ from polars_fsel.scores.r2 import r2_score
 from polars_fsel.stats.chi_square import chi2_test
 from polars_fsel.stats.contingency import Contingency
 from polars_fsel.stats.counts import BinnedColumns
-from polars_fsel.stats.pairs import correlate
+from polars_fsel.stats.pairs import filled_correlations
 from polars_fsel.tables.builder import CONSTANT, CONSTANT_TARGET
 
 _PREFETCH = 32
@@ -38,8 +38,12 @@ def measures(
         of_text = replace(source, features=texts)
         census = scan(of_text, of_text.census_reducer())
         census.refuse_misread()
-        set_aside = {name: CONSTANT for name in texts if len(census.levels[name]) < 2}
-        set_aside |= of_text.too_many_levels(census)
+        set_aside = {
+            name: CONSTANT if census.level_count(name) else "all missing"
+            for name in texts
+            if len(census.levels[name]) < 2
+        }
+        set_aside |= of_text.set_aside(census)
         counts = len(set_aside) < len(texts)
     return Information(source, classes, bins) if counts else Linear(source, classes, set_aside)
 
@@ -89,7 +93,7 @@ class Linear:
         if feature not in self._known:
             wanted = [feature, *(i for i in likely if i != feature and i not in self._known)]
             wanted = wanted[: _PREFETCH if len(wanted) > 2 * _PREFETCH else None]
-            r, _ = correlate(self.source, [self.names[i] for i in wanted], self.names, filled=True)
+            r, _, _ = filled_correlations(self.source, [self.names[i] for i in wanted], self.names)
             self._known.update(zip(wanted, np.abs(np.nan_to_num(r)), strict=True))
         return self._known[feature]
 
@@ -104,20 +108,20 @@ class Information:
             source, names, count_rows(source), bins, target_is_classes=classes, own_rows=False
         )
         self.census = self._binned.census
-        self.source = source.given(self.census)
+        self.source = source.with_census(self.census)
         self.census.refuse_misread()
         require_two_rows(source, self.census)
         counts = dict(zip(names, self._binned.count(names, [self.target]), strict=True))
         for name, table in counts.items():
             if not (table.feature_is_finite and table.other_is_finite):
-                raise infinite(name if table.other_is_finite else self.target)
+                raise infinite(source.label(name if table.other_is_finite else self.target))
         tables = Contingency.of([*counts.values()], skip_missing=False)
         if names and tables.y.levels[0] < 2:
-            raise DataError(f"{CONSTANT_TARGET}: {self.target!r}")
+            raise DataError(f"{CONSTANT_TARGET}: {source.label(self.target)!r}")
 
         reasons = dict.fromkeys(compress(names, tables.x.levels < 2), CONSTANT)
         reasons |= {name: source.past_level_limit(name) for name in self._binned.uncountable}
-        reasons |= source.too_many_levels(self.census)
+        reasons |= source.set_aside(self.census)
         self.set_aside = {name: reasons[name] for name in names if name in reasons}
         self.names = _usable(source, self.set_aside)
         self.with_target = Contingency.of([counts[name] for name in self.names], skip_missing=False)

@@ -16,7 +16,7 @@ from polars_fsel.filters.report import selection
 from polars_fsel.results.selection import Exclusion, Selection
 from polars_fsel.scan.progress import progress
 from polars_fsel.scan.resolve import resolve
-from polars_fsel.stats.pairs import correlate
+from polars_fsel.stats.pairs import filled_correlations
 from polars_fsel.stats.task import Task, check_task, target_is_classes
 
 _LEAST_R = 1e-3  # Keeps the quotient finite for uncorrelated features.
@@ -174,8 +174,6 @@ class _Counts:
                 i for i in best_first(-scores).tolist() if numeric[i] and not np.isnan(scores[i])
             ]
             block = [feature, *numbers, *likely[: min(self._k - len(chosen) + 1, 32)]]
-            r = np.abs(
-                np.nan_to_num(correlate(source, [self.names[i] for i in block], filled=True).r)
-            )
+            r = np.abs(np.nan_to_num(filled_correlations(source, [self.names[i] for i in block]).r))
             self._r = {(a, b): r[i, j] for i, a in enumerate(block) for j, b in enumerate(block)}
         return np.array([self._r.get((feature, s), self._shared[s][feature]) for s in chosen])

@@ -24,7 +24,7 @@ from polars_fsel.scores.r2 import r2_score
 from polars_fsel.scores.variance import variance_score
 from polars_fsel.stats.collinearity import collinearity, inflation
 from polars_fsel.stats.modes import dominant_shares
-from polars_fsel.stats.pairs import correlate
+from polars_fsel.stats.pairs import filled_correlations
 from polars_fsel.stats.presence import PresenceReducer
 from polars_fsel.stats.qr import UpdatableQR
 from polars_fsel.tables.builder import ScoreTable
@@ -82,7 +82,7 @@ def prune(
     scores = variance_score(ddof).compute(
         replace(source, features=numbers, unsuited=texts * judges_values)
     )
-    census, source = scores.census, source.given(scores.census)
+    census, source = scores.census, source.with_census(scores.census)
     if source.features:
         census.refuse_misread()
         refuse_bad_data(scores)
@@ -178,7 +178,7 @@ def _closest_first(source: Source, names: list[str]) -> list[str]:
 
 def _correlated(source: Source, names: list[str], most: float, *, in_order: bool) -> Dropped:
     """Keep each feature in turn, unless it repeats one that is kept."""
-    r, n = correlate(source, names, filled=True)
+    r, n, _ = filled_correlations(source, names)
     kept, dropped = np.zeros(len(names), bool), {}
     for index in range(len(names)) if in_order else _least_redundant_first(r, n, most):
         strengths = np.where(kept, np.abs(r[index]), np.nan)

@@ -5,9 +5,15 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import polars as pl
 
-from polars_fsel.core.columns import IntoColumn
 from polars_fsel.core.errors import DataError, infinite
-from polars_fsel.results.selection import Exclusion, ModelInputs, Selection, excluded_table
+from polars_fsel.results.selection import (
+    Exclusion,
+    ModelInputs,
+    Selection,
+    added_columns,
+    excluded_table,
+    labels_of,
+)
 from polars_fsel.scan.census import Census
 from polars_fsel.scan.source import Source
 from polars_fsel.stats.moments import MomentReducer, scan_moments
@@ -23,8 +29,8 @@ def refuse_bad_data(scores: ScoreTable) -> None:
         if target is not None and source.dtypes[target].is_float():
             _, _, (cells,) = scan_moments(source, MomentReducer(source, [target]))
             if not np.isfinite(cells.moments.ss).all():
-                raise infinite(target)
-        raise infinite(names[0])
+                raise infinite(source.label(target))
+        raise infinite(source.label(names[0]))
     require_two_rows(source, scores.census)
 
 
@@ -49,10 +55,9 @@ def selection(
     path: pl.DataFrame,
     excluded: Mapping[str, str | Exclusion],
 ) -> Selection:
-    def argument(name: str) -> IntoColumn:
-        return Variable.of(source, name).argument
-
     target = source.target
+    variables = [Variable.of(source, name) for name in chosen]
+    response = [Variable.of(source, name) for name in source.required]
     return Selection(
         method=method,
         target=target,
@@ -64,5 +69,9 @@ def selection(
         excluded=excluded_table({**excluded, **source.unsuited_reasons(), **census.misread}),
         _candidates=source.roots(*source.features),
         _spared=[] if target is None else source.roots(target),
-        _inputs=None if target is None else ModelInputs(argument(target), [*map(argument, chosen)]),
+        _labels=labels_of(response + variables),
+        _added=added_columns(variables, source.schema),
+        _inputs=next(
+            (ModelInputs(y.argument, [x.argument for x in variables]) for y in response), None
+        ),
     )

@@ -1,13 +1,13 @@
 """From a model call's arguments to a fitter: scan the frame, or take the cross-products."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 
 import polars as pl
 
-from polars_fsel.core.arguments import as_list, not_found, pick, schema_of
-from polars_fsel.core.columns import Frame, IntoColumn, col
+from polars_fsel.core.arguments import as_list, not_found, pick
+from polars_fsel.core.columns import Data, IntoColumn, col
 from polars_fsel.core.errors import ArgumentError, ColumnTypeError, DataError
 from polars_fsel.core.limits import check_square
 from polars_fsel.fitting.arguments.candidates import Candidates
@@ -19,9 +19,10 @@ from polars_fsel.fitting.models.evaluator import Evaluator
 from polars_fsel.fitting.models.least_squares.fitter import LeastSquares
 from polars_fsel.fitting.models.least_squares.press import TrainingRows
 from polars_fsel.fitting.products import fold_splitter, scan_usable
-from polars_fsel.scan.parts import common_schema
+from polars_fsel.results.model import DroppedRows
+from polars_fsel.scan.parts import common_schema, conformed, parts_of
 from polars_fsel.scan.source import Source
-from polars_fsel.scan.splitters import HELD, HeldOutShare, Splitter
+from polars_fsel.scan.splitters import HELD_OUT, HeldOutShare, Splitter
 from polars_fsel.stats.products.compute import model_rows, scan_products
 from polars_fsel.stats.products.cross_products import CrossProducts
 from polars_fsel.stats.products.design import require_rows
@@ -53,16 +54,16 @@ def prepare(
     if all_pairs:
         check_square(len(spec.terms), splitter.least_blocks)
 
-    products, held_out = scan_usable(source, spec, splitter, options.engine), None
+    (products, dropped), held_out = scan_usable(source, spec, splitter, options.engine), None
     rows = TrainingRows(model_rows(source, products.spec), splitter)
     if held_rows is not None:
         products, held_out = _with_validation(products, held_rows, options)
     elif options.validation_share is not None:
-        held_out = products.only(label for label in products.folds if label == HELD)
-        products = products.only(label for label in products.folds if label != HELD)
+        held_out = products.only(label for label in products.folds if label == HELD_OUT)
+        products = products.only(label for label in products.folds if label != HELD_OUT)
     if held_out is not None and not held_out.n:
         raise DataError(f"`validation` holds no usable row with {products.target!r}")
-    candidates = _candidates(products, spec.terms, schema, options.weights)
+    candidates = _candidates(products, spec.terms, schema, options.weights, source.schema, dropped)
     return Evaluator(LeastSquares(products, candidates, held_out, rows), splitter, options.sigma2)
 
 
@@ -74,11 +75,8 @@ def _training_and_held_out(
         return source, _same_columns(options.validation_frame, source, spec)
     if "validation" not in source.roles:
         return source, None
-    held = col(source.roles["validation"][0]).fill_null(False)
-    return (
-        source.map_parts(lambda part: part.lazy().filter(~held)),
-        source.map_parts(lambda part: part.lazy().filter(held)),
-    )
+    (flag,) = source.roles["validation"]
+    return replace(source, flag=(flag, False)), replace(source, flag=(flag, True))
 
 
 def _candidates(
@@ -86,9 +84,20 @@ def _candidates(
     terms: list[Term],
     schema: dict[str, pl.DataType],
     weights: IntoColumn | None,
+    user_columns: Collection[str],
+    dropped: DroppedRows | None = None,
 ) -> Candidates:
     require_rows(products)
-    return Candidates(products.spec, terms, products.set_aside(), schema, weights, products.origins)
+    return Candidates(
+        products.spec,
+        terms,
+        products.set_aside(),
+        schema,
+        weights,
+        products.origins,
+        user_columns,
+        dropped,
+    )
 
 
 def _of_products(
@@ -122,16 +131,20 @@ def _of_products(
     variables = {n: replace(v, named=v.named or n in named_now) for n, v in spec.variables.items()}
     intercept = options.intercept if "intercept" in options.given else spec.intercept
     products = replace(products, spec=replace(spec, variables=variables, intercept=intercept))
-    return LeastSquares(products, _candidates(products, terms, schema, spec.weights))
+    columns = {name for variable in variables.values() for name in variable.columns}
+    return LeastSquares(products, _candidates(products, terms, schema, spec.weights, columns))
 
 
-def _same_columns(held: Frame, source: Source, spec: ModelSpec) -> Source:
-    """A frame of held-out rows, with the columns that the training rows have."""
+def _same_columns(held: Data, source: Source, spec: ModelSpec) -> Source:
+    """Held-out rows, with the columns that the training rows have."""
     names = spec.scanned() + ([] if spec.weights is None else [spec.weights])
     columns = {name: source.computed.get(name, name) for name in names}
-    dtypes = [column.dtype for column in pick(list(columns.values()), schema_of(held))]
-    frame = held.select((col(c) if isinstance(c, str) else c).alias(n) for n, c in columns.items())
-    own = Source((frame,), dict(zip(columns, dtypes, strict=True)), spec.target, source.features)
+    dtypes = [column.dtype for column in pick(list(columns.values()), common_schema(held))]
+    selected = [(col(c) if isinstance(c, str) else c).alias(name) for name, c in columns.items()]
+    parts = tuple(part.select(selected) for part in parts_of(conformed(held)))
+    own = Source(
+        parts, dict(zip(columns, dtypes, strict=True)), spec.target, [], executor=source.executor
+    )
     for name in spec.scanned():
         theirs, ours = Variable.of(own, name), spec.variables[name]
         if (theirs.text, theirs.unit) != (ours.text, ours.unit):
@@ -150,5 +163,8 @@ def _with_validation(
     products = products.without(products.set_aside())
     named = {name: replace(v, named=True) for name, v in products.spec.variables.items()}
     spec = replace(products.spec, variables=named)
-    held = replace(held, features=spec.scanned()[:-1])
+    # The training rows have settled what the text is. These are checked for a row of totals.
+    held = replace(
+        held, features=[n for n in spec.scanned()[:-1] if not held.is_text(n)], unsuited=[]
+    )
     return products.aligned(scan_products(held, spec, engine=options.engine)[1])

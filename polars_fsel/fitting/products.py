@@ -10,10 +10,12 @@ from polars_fsel.core.limits import check_square
 from polars_fsel.fitting.arguments.options import Options, ScanOptions
 from polars_fsel.fitting.arguments.specify import specify
 from polars_fsel.fitting.arguments.terms import IntoTerms
+from polars_fsel.results.model import DroppedRows
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.splitters import FoldColumn, GroupFolds, NumberedFolds, Splitter
 from polars_fsel.stats.products.compute import scan_products
-from polars_fsel.stats.products.cross_products import CrossProducts, Fold, stacked
+from polars_fsel.stats.products.cross_products import CrossProducts
+from polars_fsel.stats.products.folds import Fold, stacked
 from polars_fsel.stats.products.terms import ModelSpec
 
 
@@ -44,7 +46,7 @@ def cross_products(
     folded = parsed.folds is not None or parsed.groups is not None
     splitter = fold_splitter(source, parsed) if folded else Splitter()
     check_square(len(spec.terms), splitter.least_blocks)
-    products = scan_usable(source, spec, splitter, parsed.engine)
+    products, _ = scan_usable(source, spec, splitter, parsed.engine)
     if products.n > len(spec.terms):
         return products
     # With so few rows a factor is the rows themselves, which these must not hold.
@@ -61,25 +63,27 @@ def fold_splitter(source: Source, options: Options) -> Splitter:
     return NumberedFolds(options.fold_count, options.seed)
 
 
-def scan_usable(source: Source, spec: ModelSpec, splitter: Splitter, engine: str) -> CrossProducts:
+def scan_usable(
+    source: Source, spec: ModelSpec, splitter: Splitter, engine: str
+) -> tuple[CrossProducts, DroppedRows | None]:
     """`scan_products`, where a column that is set aside costs no rows under `missing="drop"`."""
     census, products = scan_products(source, replace(spec, missing="indicator"), splitter, engine)
     if spec.missing == "indicator":
-        return products
+        return products, None
     set_aside = products.set_aside()
     gaps = {name: parts[None] for name, parts in products.parts.items() if parts.get(None)}
     unread = {n: why for n, why in set_aside.items() if n in gaps or n in products.spec.set_aside}
     gaps = {name: weight for name, weight in gaps.items() if name not in set_aside}
     if not gaps:
         products = products.without(unread)
-        return replace(products, spec=replace(products.spec, missing="drop"))
+        return replace(products, spec=replace(products.spec, missing="drop")), None
 
-    _, complete = scan_products(source.given(census), spec.without(unread), splitter, engine)
+    _, complete = scan_products(source.with_census(census), spec.without(unread), splitter, engine)
+    worst = sorted(gaps, key=lambda name: -gaps[name])
     if complete.n < products.n / 2:
-        worst = sorted(gaps, key=lambda name: -gaps[name])[:8]
-        shares = ", ".join(f"{name!r} ({gaps[name] / products.weight:.0%})" for name in worst)
+        shares = ", ".join(f"{name!r} ({gaps[name] / products.weight:.0%})" for name in worst[:8])
         raise DataError(
             f'missing="drop" would keep only {complete.n:,} of {products.n:,} rows. Most often '
             f'missing: {shares}. Leave those columns out, or use missing="indicator"'
         )
-    return complete
+    return complete, DroppedRows(products.n - complete.n, worst)

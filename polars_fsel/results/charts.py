@@ -4,6 +4,7 @@ Users' names and values appear only as data and titles, never as field names or 
 """
 
 import math
+import re
 from typing import Any
 
 import polars as pl
@@ -24,15 +25,26 @@ except ImportError as error:
     raise missing_extra("plots", "altair", "plot") from error
 
 BLUE, _RED, _GREY = "#4c78a8", "#d6402b", "#a0a0a0"
+# Vega keeps names as the keys of JavaScript objects, which already have these.
+_OBJECT_MEMBERS = re.compile(
+    r"constructor|hasOwnProperty|isPrototypeOf|propertyIsEnumerable|to(Locale)?String|valueOf|__\w+__"
+)
 _MOST = 200  # Rows or columns in a chart.
 _SCORES = ("variance", "r2", "f", "cramers_v", "entropy", "adjusted", "effect", "vif", "relevance")
+
+
+def as_text(text: str) -> str:
+    """The text, with an invisible space wherever HTML or JavaScript would read it as its own."""
+    text = re.sub(r"<(?=[/!])", "<\u200b", text)
+    return text + "\u200b" if _OBJECT_MEMBERS.fullmatch(text) else text
 
 
 def chart_of(table: pl.DataFrame, title: str = "") -> Any:
     # Inline values are not subject to Altair's cap on the rows of a frame.
     numbers = pl.selectors.float().as_expr()
     rows = table.with_columns(pl.when(numbers.is_finite()).then(numbers)).to_dicts()
-    return alt.Chart({"values": rows}, title=title)
+    rows = [{k: as_text(v) if isinstance(v, str) else v for k, v in row.items()} for row in rows]
+    return alt.Chart({"values": rows}, title=as_text(title))
 
 
 def step_for(count: int) -> alt.Step:
@@ -45,7 +57,8 @@ def name_axis(
     labels = alt.Axis(
         labelFontSize=min(11, step_for(len(order))["step"]), labelOverlap=False, **axis
     )
-    return channel(f"{field}:N", scale=alt.Scale(domain=order), title=title, axis=labels)
+    scale = alt.Scale(domain=list(map(as_text, order)))
+    return channel(f"{field}:N", scale=scale, title=title and as_text(title), axis=labels)
 
 
 def _highlight(other: str = BLUE) -> alt.Color:
@@ -85,7 +98,8 @@ def scores(table: Frame, column: str | None = None, *, top: int = 100) -> alt.To
     ).with_columns(pl.col("score").fill_null(0))
     title = f"The first {top} of {rows.height:,} features" if rows.height > top else ""
     base = chart_of(data, title).encode(
-        name_axis(alt.Y, "feature", data["feature"].to_list()), alt.X("score:Q", title=column)
+        name_axis(alt.Y, "feature", data["feature"].to_list()),
+        alt.X("score:Q", title=as_text(column)),
     )
     bars = base.mark_bar().encode(_highlight(), tooltip=["feature:N", "score:Q"])
     labels = base.mark_text(align="left", dx=3, fontSize=9).encode(text="label:N")

@@ -35,7 +35,8 @@ class Predictor(NamedTuple):
                 x = coding.variable.on_new_rows()
                 effect *= x.fill_null(coding.mean) - coding.centre if part == VALUE else x.is_null()
             effects.append(effect)
-        total = pl.sum_horizontal(effects)
+        checks = [coding.variable.kind_check() for coding in self.codings.values()]
+        total = pl.sum_horizontal(*effects, *checks)  # The sum skips nulls.
         if unseen_is_null and self.codings:
             total = pl.when(pl.all_horizontal(map(_seen, self.codings.values()))).then(total)
         return total.alias("prediction")

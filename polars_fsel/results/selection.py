@@ -1,14 +1,14 @@
 """What filters and searches return."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import polars as pl
 import polars.selectors as cs
 
-from polars_fsel.core.arguments import not_found, schema_of
-from polars_fsel.core.columns import DataT, Frame, IntoColumn
+from polars_fsel.core.arguments import not_found, schema_of, spelling
+from polars_fsel.core.columns import DataT, Frame, IntoColumn, unused_name
 from polars_fsel.core.errors import DataError
 from polars_fsel.results.summary import Summarised, describe_excluded, wrapped
 from polars_fsel.scan.parts import map_parts
@@ -57,12 +57,17 @@ class Selection(Summarised):
     """Every column that was considered, or set aside."""
     _spared: list[str]
     """The target's columns."""
+    _labels: dict[str, str]
+    """How the summary shows the target and the features that are expressions."""
+    _added: dict[str, pl.Expr]
+    """The chosen expressions, under the names that `transform` gives them."""
     _inputs: ModelInputs | None
     """For `validate`; None without a target."""
 
     def transform(self, frame: DataT) -> DataT:
         """Drop the candidates that were not chosen, and keep every other column.
 
+        A chosen expression is added as a column, spelled out if its name is already taken.
         It reads no rows, and does not need the target. Parts come back as a list.
         """
         return map_parts(frame, self._transform)
@@ -73,6 +78,8 @@ class Selection(Summarised):
             if name not in schema:
                 raise not_found(name, schema)
         unchosen = set(self._candidates) - {*self.columns, *self._spared}
+        if self._added:
+            frame = frame.with_columns(e.alias(name) for name, e in self._added.items())
         return frame.drop(cs.by_name([name for name in schema if name in unchosen]))
 
     def plot(self, kind: Literal["path", "inclusion", "cp"] = "path") -> "alt.TopLevelMixin":
@@ -86,7 +93,9 @@ class Selection(Summarised):
         return None
 
     def _headline(self) -> str:
-        target = "" if self.target is None else f" for {self.target!r}"
+        target = (
+            "" if self.target is None else f" for {self._labels.get(self.target, self.target)!r}"
+        )
         return (
             f"{self.method} chose {len(self.features):,} of {self.n_candidates:,} features"
             f"{target} on {self.n:,} rows"
@@ -99,9 +108,25 @@ class Selection(Summarised):
         return []
 
     def __repr__(self) -> str:
-        chosen = wrapped("Chosen:", self.features)
+        chosen = wrapped("Chosen:", [self._labels.get(name, name) for name in self.features])
         rest = [*self._details(), *describe_excluded(self.excluded), *self._notes()]
         return "\n".join([self._headline(), *chosen, *rest])
+
+
+def labels_of(variables: Iterable[Variable]) -> dict[str, str]:
+    return {v.name: v.label for v in variables if v.label != v.name}
+
+
+def added_columns(variables: Iterable[Variable], taken: Collection[str]) -> dict[str, pl.Expr]:
+    """The expressions among these, by names that overwrite none of the `taken`."""
+    added: dict[str, pl.Expr] = {}
+    for variable in variables:
+        if (expression := variable.expression) is not None:
+            name = variable.name
+            if name in taken:
+                name = unused_name(spelling(expression.meta.undo_aliases()), [*taken, *added])
+            added[name] = expression
+    return added
 
 
 def excluded_table(reasons: Mapping[str, str | Exclusion]) -> pl.DataFrame:

@@ -46,7 +46,7 @@ def text_table(table: pl.DataFrame, where: str) -> list[str]:
     ]
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     lines = ["  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in rows]
-    return lines + [f"… and {table.height - _MOST:,} more in {where}"] * (table.height > _MOST)
+    return lines + [f"... and {table.height - _MOST:,} more in {where}"] * (table.height > _MOST)
 
 
 def describe_excluded(excluded: pl.DataFrame) -> list[str]:
@@ -56,4 +56,4 @@ def describe_excluded(excluded: pl.DataFrame) -> list[str]:
     lines = []
     for reason, names in list(by_reason.items())[:6]:
         lines += wrapped(f"Set aside ({reason}):", names, 8)
-    return lines + ["… and more in .excluded"] * (len(by_reason) > 6)
+    return lines + ["... and more in .excluded"] * (len(by_reason) > 6)

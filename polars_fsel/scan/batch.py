@@ -36,6 +36,8 @@ class Batch:
         self.start = start
         """How many usable rows came before; in earlier parts too, if the reducer asks."""
         self.height = rows.height
+        self.usable: Array | None = None
+        """Which of the unfiltered rows these are; None if all."""
         self._rows = rows
         self._parent: Batch | None = None
         self._index: Array | slice = slice(None)
@@ -52,7 +54,12 @@ class Batch:
     @property
     def unfiltered(self) -> "Batch":
         """The rows as they were read, with those that the call cannot use."""
-        return self if self._parent is None else self._parent.unfiltered
+        return self._parent if self.usable is not None and self._parent is not None else self
+
+    def keep_usable(self, mask: Array) -> "Batch":
+        child = self.take(mask)
+        child.start, child.usable = self.start, mask
+        return child
 
     def column(self, name: str) -> pl.Series:
         return series(self.rows, name)
@@ -61,9 +68,9 @@ class Batch:
         rows = self.rows
         return rows if rows.columns == names else rows[list(names)]
 
-    def take(self, index: Array | slice, start: int = 0) -> "Batch":
+    def take(self, index: Array | slice) -> "Batch":
         """The rows in a slice, a mask or an array of positions. They are gathered on first use."""
-        child = Batch(self._rows, start)
+        child = Batch(self._rows)
         child._parent, child._index = self, index
         if isinstance(index, slice):
             child.height = len(range(self.height)[index])

@@ -11,7 +11,7 @@ from polars_fsel.scan.driver import scan_with_census
 from polars_fsel.scan.reducer import Reducer
 from polars_fsel.scan.source import Source
 
-HELD_CELLS = 16_000_000
+IN_MEMORY_CELLS = 16_000_000
 
 
 class Collect(Reducer[list[Batch], Batch]):
@@ -21,7 +21,7 @@ class Collect(Reducer[list[Batch], Batch]):
         self.columns = list(dict.fromkeys([*names, *source.required]))
         self._dtypes, self._stride = source.dtypes, stride
         self.needs_positions = stride > 1
-        self.keeps_up = self.holds_rows = stride == 1
+        self.is_fast = self.holds_rows = stride == 1
 
     def empty(self) -> list[Batch]:
         return []
@@ -49,7 +49,7 @@ class Collect(Reducer[list[Batch], Batch]):
 
 def column_runs(names: Sequence[str], height: int) -> list[list[str]]:
     """Split columns into runs that are small enough to hold whole. There is at least one."""
-    step = max(1, HELD_CELLS // max(height, 1))
+    step = max(1, IN_MEMORY_CELLS // max(height, 1))
     return [list(names[start : start + step]) for start in range(0, len(names), step)] or [[]]
 
 
@@ -59,5 +59,5 @@ def whole_columns(
     """The columns and the target, a run at a time, each from a scan of its own."""
     for run in column_runs(names, height):
         census, rows = scan_with_census(source, Collect(source, run), height=height)
-        source = source.given(census)
+        source = source.with_census(census)
         yield census, run, rows

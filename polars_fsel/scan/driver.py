@@ -1,4 +1,4 @@
-"""The one way that rows are read: any reducer, over batches, threads and parts."""
+"""The driver, which runs any reducer over batches, threads and parts."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -11,6 +11,7 @@ import polars as pl
 import polars.selectors as cs
 
 from polars_fsel.core.columns import Frame, present
+from polars_fsel.core.errors import DataError
 from polars_fsel.core.numerics import Array
 from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.census import Census, CensusReducer
@@ -31,7 +32,7 @@ _THREADED_CELLS = 200_000  # Less work than this does not repay starting threads
 
 def scan(source: Source, reducer: Reducer[S, R]) -> R:
     """Reduce the source's usable rows. Only states come back from an executor."""
-    offsets = part_offsets(source) if reducer.needs_positions else [0] * len(source.parts)
+    offsets = part_offsets(source, reducer.needs_positions)
     with closing(each_part(source, partial(_reduce_part, reducer), offsets)) as states:
         total = next(states)
         while not reducer.is_settled(total) and (later := next(states, None)) is not None:
@@ -43,22 +44,26 @@ def scan_with_census(
     source: Source,
     reducer: Reducer[S, R],
     *,
-    counted: Sequence[str] | None = None,
     height: int | None = None,
+    for_model: bool = False,
+    refuse_totals: bool = True,
 ) -> tuple[Census, R]:
-    """A call's first scan, which takes the census too, and refuses a row of totals.
+    """A call's first scan, which takes the census too. Later ones need `source.with_census`.
 
-    The options are those of `Source.census_reducer`.
+    `height` and `for_model` are as for `Source.census_reducer`.
     """
     if source.census is not None:
         return source.census, scan(source, reducer)
-    taker = source.census_reducer(counted=counted, height=height)
+    taker = source.census_reducer(height=height, for_model=for_model)
     # The census goes first: it codes the text on all threads, and the reducer finds that done.
     census, result = scan(source, Together(taker, reducer))
-    census.refuse_totals()
-    if census.unjudged:
-        misread = scan(source, CensusReducer(strings=census.unjudged)).misread
-        census = replace(census, misread=census.misread | misread, unjudged=[])
+    if census.totalled and refuse_totals:
+        raise DataError(census.totals_problem)
+    if census.needs_rescan:
+        misread = scan(source, CensusReducer(strings=census.needs_rescan)).misread
+        census = replace(census, misread=census.misread | misread, needs_rescan=[])
+    if not census.long_integers.keys().isdisjoint(reducer.columns):
+        result = scan(source.with_census(census), reducer)
     return census, result
 
 
@@ -77,10 +82,10 @@ def count_rows(source: Source) -> int:
     return sum(run_each([partial(_height, part) for part in source.parts], executor))
 
 
-def part_offsets(source: Source) -> list[int]:
-    """How many usable rows come before each part."""
-    if len(source.parts) == 1:
-        return [0]
+def part_offsets(source: Source, needed: bool) -> list[int]:
+    """How many usable rows come before each part; zeros unless `needed`, since it costs a scan."""
+    if len(source.parts) == 1 or not needed:
+        return [0] * len(source.parts)
     usable = source.map_parts(lambda part: part.lazy().filter(source.usable()))
     heights = run_each([partial(_height, part) for part in usable.parts], source.executor)
     return list(accumulate(heights, initial=0))[:-1]
@@ -132,14 +137,14 @@ def _batches(part: Source, reducer: Reducer[S, Any], start: int) -> Generator[Ba
     elif len(names) < len(frame.collect_schema()):
         frame = frame.select(cs.by_name(names))
     with (
-        stream(frame, size, in_place=reducer.keeps_up) as frames,
+        stream(frame, size, is_fast=reducer.is_fast) as frames,
         progress("Scanning", "rows", height) as advance,
     ):
         for rows in frames:
             advance(rows.height)
             batch = Batch(rows if rows.columns == names else rows[names], start)
             if (usable := _usable(part, batch)) is not None:
-                batch = batch.take(usable, start)
+                batch = batch.keep_usable(usable)
             if rows.height:
                 yield batch
             start += batch.height
@@ -147,7 +152,7 @@ def _batches(part: Source, reducer: Reducer[S, Any], start: int) -> Generator[Ba
 
 def _usable(source: Source, batch: Batch) -> Array | None:
     """Which rows are usable; None if all are."""
-    if not source.complete and source.weights is None:  # This spares most scans a query a batch.
+    if source.weights is None and source.required in ([], [source.target]):  # Spare a query.
         return None if source.target is None else present(batch.column(source.target))
     usable = batch.rows.select(source.usable()).to_series()
     return None if usable.all() else usable.to_numpy()

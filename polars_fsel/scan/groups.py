@@ -14,7 +14,7 @@ from polars_fsel.core.columns import Frame, col, series
 from polars_fsel.core.limits import MAX_GROUPS, too_many_groups
 from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.census import Census
-from polars_fsel.scan.collect import HELD_CELLS, Collect
+from polars_fsel.scan.collect import IN_MEMORY_CELLS, Collect
 from polars_fsel.scan.driver import scan
 from polars_fsel.scan.reducer import TaskReducer
 from polars_fsel.scan.source import Source
@@ -67,11 +67,11 @@ def each_group(
 
     Small groups are collected, as many at a time as fit in memory. A large one streams alone.
     """
-    keys, judged = source.roles["group_by"], replace(source, roles={}, census=census)
+    keys, judged = source.roles["group_by"], replace(source.with_census(census), roles={})
     used = list(dict.fromkeys([*keys, *source.features, *source.required]))
     groups = sorted(sizes, key=sizes.__getitem__)
     table, counts = key_table(source, groups), np.array([sizes[key] for key in groups], np.int64)
-    most = np.inf if source.is_in_memory else HELD_CELLS / len(used)
+    most = np.inf if source.is_in_memory else IN_MEMORY_CELLS / len(used)
     runs = np.where(counts > most, -1 - np.arange(len(counts)), np.cumsum(counts) // most)
 
     by = [col(k).fill_nan(None) if source.dtypes[k].is_float() else col(k) for k in keys]

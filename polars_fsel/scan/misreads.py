@@ -1,11 +1,12 @@
-"""Telling numbers that were read as text from ordinary text."""
+"""Telling numbers and dates that were read as text from ordinary text."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import polars as pl
 
+from polars_fsel.core.columns import MAX_LABELS
 from polars_fsel.core.errors import listing
 
 # A number as people write it: signs, currency, grouped thousands, either decimal mark, percent.
@@ -14,7 +15,18 @@ _NUMBER = re.compile(
     r"((\d+|\d{1,3}([,.'’\s]\d{3})+|\d{1,2}(,\d\d)+,\d{3})([.,٫]\d*)?|[.,]\d+)"
     r"([eE][-+]?\d+)?\s*[-%$€£)]?\s*"
 )
-_NO_VALUE = re.compile(r"[\s?.*_–—-]*|\s*(#.*|n[./]?[ad]\.?|null|none|missing|\\n)\s*", re.I)
+_NO_VALUE = re.compile(
+    r"[\s?.*_–—-]*|\s*(#.*|n[./]?[ad]\.?|null|none|missing|unknown|not available|\\n)\s*", re.I
+)
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    rf"\s*(\d{{4}}[-/.][01]?\d[-/.][0-3]?\d|[0-3]?\d[-/.][0-3]?\d[-/.]\d{{4}}"
+    rf"|[0-3]?\d/[0-3]?\d/\d\d|[0-3]?\d[- ]?{_MONTH}[- ]?(\d\d){{1,2}}|{_MONTH} [0-3]?\d,? \d{{4}})"
+    r"([T ]\d\d?:\d\d.*)?\s*",
+    re.I,
+)
+INFERRED_FROM = 100  # Polars guesses a CSV column's type from so many rows.
+DATES_AS_TEXT = "dates held as text: parse them with `str.to_date` or `try_parse_dates=True`"
 _MOST_KEPT = 1000
 
 
@@ -47,24 +59,29 @@ class Spellings(NamedTuple):
         """So many strays decide the matter alone."""
         return len(self.strays) >= _MOST_KEPT
 
-    def problem(self, name: str) -> str | None:
-        """What is ambiguous about the column, if anything, and how to mend it."""
-        spelled = set(filter(_NUMBER.fullmatch, self.strays))
-        words = set(self.strays) - spelled
-        count = len(spelled) + (0 if self.is_settled else len(self.numbers))
-        if not self.strays:
-            # Whole numbers as text are codes, cast on purpose. Measurements are not.
-            if count <= 32 or not any("." in value for value in self.numbers):
+    @property
+    def are_dates(self) -> bool:
+        dates = (_DATE.fullmatch(value) for value in self.strays if not _NO_VALUE.fullmatch(value))
+        return not self.numbers and bool(next(dates, None)) and all(dates)
+
+    def problem(self, name: str, starts_blank: bool) -> str | None:
+        """If the column may be numbers that were read as text: the cause, and how to mend it."""
+        spelled = list(filter(_NUMBER.fullmatch, self.strays))
+        words = set(self.strays).difference(spelled)
+        numbers = spelled if self.is_settled else self.numbers + spelled
+        if not numbers:
+            return None
+        if not self.strays and starts_blank:
+            cause = f"holds only numbers, after {INFERRED_FROM} blank rows"
+            fix = "Read the file with `infer_schema_length=None`, or cast the column to a number"
+        elif not self.strays:
+            # Whole numbers as text are codes, and a few doses are levels, both cast on purpose.
+            if len(numbers) <= MAX_LABELS or not _have_fractions(numbers):
                 return None
             cause, fix = "holds only numbers", "Cast it to Float64"
-        elif _mostly_numbers(count, words, spelled):
+        elif _are_measurements(name, numbers, words):
             cause = f"holds numbers, and also {listing(sorted(words) + sorted(spelled), 4)}"
-            fixes = ["list stray text in `null_values=`, or remove its rows"] * bool(words)
-            fixes += [
-                "pass `decimal_comma=True` for decimal commas, or strip spaces, units and "
-                "separators with `str.replace_all` and cast to Float64"
-            ] * bool(spelled)
-            fix = "When reading the file, " + "; ".join(fixes)
+            fix = _advice(words, spelled)
         else:
             return None
         return (
@@ -73,12 +90,39 @@ class Spellings(NamedTuple):
         )
 
 
-def _mostly_numbers(count: int, words: set[str], spelled: set[str]) -> bool:
-    if all(map(_NO_VALUE.fullmatch, words)):
+def _have_fractions(numbers: Iterable[str]) -> bool:
+    return any(re.search(r"[.,٫]\d", number) for number in numbers)
+
+
+def _are_measurements(name: str, numbers: list[str], words: set[str]) -> bool:
+    # A repeated header and a line of totals leave their words too.
+    others = [w for w in words if not _NO_VALUE.fullmatch(w) and w != name and w.lower() != "total"]
+    if all(number.endswith("-") for number in numbers):  # Periods such as "1935-", not debits.
+        return False
+    if not others:
         # A few prices or percentages are the usual names of categories.
-        return count >= (8 if any(set(value) & set("%$€£¥₹") for value in spelled) else 3)
-    open_ended = all(word.endswith("+") for word in words)  # 1, 2, …, 10+
-    return count >= 8 and len(words) <= max(2, count // 10) and not open_ended
+        return len(numbers) >= (8 if any(set(value) & set("%$€£¥₹") for value in numbers) else 3)
+    # Beside other words, whole numbers are codes, as chromosomes are. So are the likes of "01.1".
+    if any(re.match(r"0\d", number) for number in numbers):
+        return False
+    mostly_numbers = len(numbers) >= 8 and len(others) <= max(2, len(numbers) // 10)
+    return mostly_numbers and _have_fractions(numbers)
+
+
+def _advice(words: set[str], spelled: list[str]) -> str:
+    fixes = (
+        ["list stray text in `null_values=` when reading the file, or remove its rows"]
+        if words
+        else []
+    )
+    unpadded = [value for value in spelled if not _is_plain(value.strip())]
+    if len(unpadded) < len(spelled):
+        fixes.append("remove the spaces with `str.strip_chars` and cast to Float64")
+    if any("," in value for value in unpadded):
+        fixes.append("pass `decimal_comma=True` if the commas are decimal")
+    if unpadded:
+        fixes.append("strip units and separators with `str.replace_all` and cast to Float64")
+    return "To mend it, " + "; ".join(fixes)
 
 
 def are_words(values: Sequence[str]) -> bool:

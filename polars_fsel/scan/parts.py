@@ -72,6 +72,17 @@ def conform(part: Frame, schema: Mapping[str, pl.DataType]) -> Frame:
     return part.with_columns(casts) if casts else part
 
 
+def conformed(data: D) -> D:
+    """Parts with their common types, in each column that has one."""
+    schema = common_schema(data)
+
+    def of_part(part: Frame) -> Frame:
+        alike = (name for name, dtype in schema_of(part).items() if _supertype(schema[name], dtype))
+        return conform(part, {name: schema[name] for name in alike})
+
+    return map_parts(data, of_part)
+
+
 def _supertype(a: pl.DataType, b: pl.DataType) -> pl.DataType | None:
     if a == b or pl.Null in (a, b):
         return b if a == pl.Null else a

@@ -21,7 +21,7 @@ class Reducer(ABC, Generic[State, Result]):
     """Those that it reads."""
     needs_positions = False
     """Whether `batch.start` must count the rows of earlier parts, which costs a scan."""
-    keeps_up = False
+    is_fast = False
     """Whether it is about as fast as Polars reads, so that nothing queues behind it."""
     holds_rows = False
     """Whether it keeps every row, so that a frame in memory need not be cut into batches."""
@@ -123,7 +123,7 @@ class Together(TaskReducer[dict[int, Any], list[Any]]):
         widest_first = sorted(reducers, key=lambda reducer: -len(reducer.columns))
         self.columns = [name for reducer in widest_first for name in reducer.columns]
         self.needs_positions = any(reducer.needs_positions for reducer in reducers)
-        self.keeps_up = all(reducer.keeps_up or not reducer.columns for reducer in reducers)
+        self.is_fast = all(reducer.is_fast or not reducer.columns for reducer in reducers)
         self.holds_rows = any(reducer.holds_rows for reducer in reducers)
 
     def empty(self) -> dict[int, Any]:

@@ -1,13 +1,12 @@
 """From a call's arguments to its columns, before any row is read."""
 
-import re
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 
 import polars as pl
 
-from polars_fsel.core.arguments import Pick, display_name, pick
+from polars_fsel.core.arguments import Pick, display_name, pick, schema_of, spelling
 from polars_fsel.core.columns import (
     ANY_KIND,
     KINDS,
@@ -68,7 +67,7 @@ def resolve(
     keys = [c for c in others if c.expression is None or not any(c is rule for rule in rules)]
     reserved = set(roots_of(column.given for column in keys))
 
-    picks = pick(features, schema) + pick(also, schema)
+    picks = pick(features, schema, reserved) + pick(also, schema, reserved)
     picks = [c for c in picks if c.named or reserved.isdisjoint(roots_of([c.given]))]
     for column in picks:
         if column.named:
@@ -86,7 +85,7 @@ def resolve(
             assert column.expression is not None
             name = column.name
             if name in taken:
-                name = unused_name(_spelling(column.expression), taken)
+                name = unused_name(spelling(column.expression), taken)
             taken.add(name)
             computed[name], dtypes[name] = column.expression, column.dtype
         return name
@@ -106,7 +105,7 @@ def resolve(
         )
     parts = tuple(parts_of(data))
     source = Source(
-        parts, dtypes, target_name, suited, named, computed, role_names, unsuited, executor
+        parts, dtypes, target_name, suited, schema, named, computed, role_names, unsuited, executor
     )
     if len(parts) > 1:
         source = _with_common_types(source, schema)
@@ -118,22 +117,18 @@ def resolve(
 
 def _with_common_types(source: Source, schema: dict[str, pl.DataType]) -> Source:
     """Make sure that the parts give what they would give joined end to end."""
-    for name, expression in source.computed.items():
-        if not expression.meta.is_row_separable(schema=schema):
+    for name in source.computed:
+        if not source.is_row_by_row(name):
             raise DataError(
                 f"the expression for {name!r} depends on other rows, as a mean or a rank does, so "
                 "it would differ from part to part. Write its constants out"
             )
     keys = [name for names in source.roles.values() for name in names]
-    used = source.roots(*source.features, *source.required, *source.unsuited_text(), *keys)
-    parts = []
+    used, parts = source.roots(*source.features, *source.required, *keys), []
     for index, part in enumerate(source.parts):
         with naming_part(index, len(source.parts)):
             parts.append(conform(part, {name: schema[name] for name in used}))
-    return replace(source, parts=tuple(parts))
-
-
-def _spelling(expression: pl.Expr) -> str:
-    """`x.pow(2)` for `pl.col("x") ** 2`."""
-    text = re.sub(r'\(col\("(.*?)"\)\)(?= |\])|col\("(.*?)"\)', r"\1\2", str(expression))
-    return re.sub(r"dyn \w+: |[\[\]]", "", text)
+    # A column that the call skips need not match, and is then not looked at.
+    schemas = [schema_of(part) for part in parts] if source.unsuited else []
+    alike = [n for n in source.unsuited if all(own.get(n) == schema.get(n) for own in schemas)]
+    return replace(source, parts=tuple(parts), unsuited=alike)

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from polars_fsel.core.arguments import schema_of
+from polars_fsel.core.arguments import label_of, schema_of
 from polars_fsel.core.columns import (
     KINDS,
+    LONG_INTEGERS,
     Frame,
     FrameT,
     are_plain,
@@ -22,6 +23,7 @@ from polars_fsel.core.columns import (
 from polars_fsel.core.errors import ArgumentError
 from polars_fsel.core.limits import MAX_GROUPS, too_many_groups
 from polars_fsel.scan.census import Census, CensusReducer
+from polars_fsel.scan.misreads import DATES_AS_TEXT
 from polars_fsel.scan.totals import TOTALS_ROWS
 
 _SUMMED_COLUMNS = 16  # From each end. A few are enough to show a row of totals.
@@ -39,6 +41,8 @@ class Source:
     dtypes: dict[str, pl.DataType]
     target: str | None
     features: list[str]
+    schema: dict[str, pl.DataType] = field(default_factory=dict)
+    """Of the user's own frame, before any expression took a column's name."""
     named: frozenset[str] = frozenset()
     """The features that were asked for by name, and so are never set aside."""
     computed: dict[str, pl.Expr] = field(default_factory=dict)
@@ -51,12 +55,25 @@ class Source:
     """The columns, besides the target, that a row must have to be usable."""
     weights: str | None = None
     """A column in which a usable row is not 0."""
+    flag: tuple[str, bool] | None = None
+    """A Boolean column, and its value in a usable row. Null counts as False."""
     census: Census | None = None
     """Of the whole input, once it has been taken."""
 
-    def given(self, census: Census) -> "Source":
-        """The same, for further scans that need not take the census again."""
-        return replace(self, census=census)
+    def with_census(self, census: Census) -> "Source":
+        """The same, for further scans that need not take the census again.
+
+        Integers too long for Float64 are measured from their first value, which no score notices.
+        """
+        if self.census is not None or not census.long_integers:
+            return replace(self, census=census)
+        moved = [
+            (col(name).cast(pl.Int128) - pl.lit(first, pl.Int128)).cast(pl.Float64)
+            for name, first in census.long_integers.items()
+        ]
+        dtypes = self.dtypes | dict.fromkeys(census.long_integers, pl.Float64())
+        source = self.map_parts(lambda part: part.with_columns(moved))
+        return replace(source, dtypes=dtypes, census=census)
 
     def map_parts(self, change: Callable[[Frame], Frame]) -> "Source":
         return replace(self, parts=tuple(map(change, self.parts)))
@@ -104,14 +121,19 @@ class Source:
     @property
     def required(self) -> list[str]:
         """The columns that decide whether a row is usable."""
-        return [name for name in (*self.complete, self.target, self.weights) if name is not None]
+        names = *self.complete, self.target, self.weights, self.flag and self.flag[0]
+        return [name for name in names if name is not None]
 
     def usable(self, *, original: bool = False) -> pl.Expr:
         """Which rows are used. `original` asks it of the user's own frame."""
         typed = self.original if original else self.typed
-        tests = [is_present(typed(name)) for name in self.required]
+        tests = [
+            is_present(typed(name)) for name in (*self.complete, self.target) if name is not None
+        ]
         if self.weights is not None:
-            tests.append(values_of(typed(self.weights)) != 0)
+            tests.append(values_of(typed(self.weights)).fill_null(0) != 0)
+        if self.flag is not None:
+            tests.append(typed(self.flag[0])[0].fill_null(False) == self.flag[1])
         return pl.all_horizontal(tests or [True])
 
     def numbered(
@@ -126,36 +148,52 @@ class Source:
         return rows, col(name).cast(pl.Int64) + offset
 
     def census_reducer(
-        self, *, counted: Sequence[str] | None = None, height: int | None = None
+        self, *, height: int | None = None, for_model: bool = False
     ) -> CensusReducer:
-        """`counted` has the text whose levels are wanted, by default all.
+        """A known `height` spares a long table the reading of columns to total.
 
-        A known `height` spares a long table the reading of columns to total.
+        A model counts its features' levels itself, and needs its numbers as they are.
         """
         used = list(dict.fromkeys(self.features + ([] if self.target is None else [self.target])))
         kinds = list(map(KINDS.get, map(type, map(self.dtypes.__getitem__, used))))
         text = [name for name, kind in zip(used, kinds, strict=True) if kind == "categorical"]
         numbers = [name for name, kind in zip(used, kinds, strict=True) if kind == "numeric"]
+        integers = [name for name in numbers if type(self.dtypes[name]) in LONG_INTEGERS]
         del numbers[_SUMMED_COLUMNS:-_SUMMED_COLUMNS]
         keys = {name for names in self.roles.values() for name in names}
         return CensusReducer(
-            counted=text if counted is None else counted,
+            counted=[name for name in text if name == self.target or not for_model],
+            integers=[] if for_model else [n for n in integers if n not in keys],
             strings=[n for n in text if type(self.dtypes[n]) is pl.String and n not in keys],
             skipped_strings=self.unsuited_text(),
             summed=numbers if (height or 0) < TOTALS_ROWS else [],
         )
 
-    def too_many_levels(self, census: Census) -> dict[str, str]:
-        """The text features that are set aside for the number of their levels, with the reasons."""
-        reasons = {}
+    def set_aside(self, census: Census) -> dict[str, str]:
+        """The text features that are dates, IDs or past the limit, each with the reason."""
+        reasons = self.dates_as_text(census)
         for name in census.levels:
             levels = census.level_count(name)
-            may_be_id = self.target not in (None, name) and name not in self.named
             if levels > MAX_GROUPS:
-                reasons[name] = self.past_level_limit(name)
-            elif may_be_id and (reason := names_or_ids(levels, census.rows)):
-                reasons[name] = reason
+                reasons.setdefault(name, self.past_level_limit(name))
+            elif self._may_set_aside(name) and (reason := names_or_ids(levels, census.rows)):
+                reasons.setdefault(name, reason)
         return reasons
+
+    def dates_as_text(self, census: Census) -> dict[str, str]:
+        return dict.fromkeys(filter(self._may_set_aside, census.dates), DATES_AS_TEXT)
+
+    def _may_set_aside(self, name: str) -> bool:
+        return self.target not in (None, name) and name not in self.named
+
+    def is_row_by_row(self, name: str) -> bool:
+        """Whether an expression's value for a row depends on that row alone."""
+        schema = {root: self.schema[root] for root in self.roots(name)}
+        return self.computed[name].meta.is_row_separable(schema=schema)
+
+    def label(self, name: str) -> str:
+        """A column in a message: an expression is spelled out, unless it has a name of its own."""
+        return label_of(name, self.computed.get(name))
 
     def past_level_limit(self, name: str) -> str:
         """The reason to set such a column aside, or an error if it was asked for."""
@@ -167,5 +205,5 @@ class Source:
 def names_or_ids(levels: int, rows: int) -> str | None:
     """The reason to set text aside, if it has more levels than half the rows."""
     if levels > max(rows / 2, 1):
-        return f"text with {levels:,} levels in {rows:,} rows, like names, IDs or unparsed dates"
+        return f"text with {levels:,} levels in {rows:,} rows, like names or IDs"
     return None

@@ -24,19 +24,22 @@ S = TypeVar("S")
 R = TypeVar("R")
 
 DEFAULT_FOLDS = 10
-HELD = "\0held"  # The label of a held-out share.
+HELD_OUT = "\0held"  # The label of a held-out share.
 _GOLDEN = 0x9E3779B97F4A7C15
 
 
 class Split(NamedTuple):
-    """Two sets of blocks of rows, by their labels."""
+    """Two sets of blocks of rows, as runs of positions in the list of blocks."""
 
-    training: list[str]
-    test: list[str]
+    training: tuple[range, ...]
+    test: range
 
 
 class Splitter:
-    """This one puts every row in one block, and leaves out each block of stored folds in turn."""
+    """Gives each row a block, and makes splits of the blocks.
+
+    Unless a subclass says otherwise, all rows are one block, and each block is tested in turn.
+    """
 
     @property
     def rule(self) -> str:
@@ -67,7 +70,8 @@ class Splitter:
                 "cross-validation needs at least two folds with rows. "
                 "Give `folds=` to `cross_products`, or check the column of folds"
             )
-        return [Split([other for other in blocks if other != block], [block]) for block in blocks]
+        count = len(blocks)
+        return [Split((range(i), range(i + 1, count)), range(i, i + 1)) for i in range(count)]
 
     def label(self, block: object) -> str:
         if block is None:
@@ -164,7 +168,7 @@ class _GroupReducer(DistinctReducer):
 
 @dataclass(frozen=True)
 class HeldOutShare(Splitter):
-    """Puts a share of the rows in the block HELD, and the rest where `folds` does."""
+    """Puts a share of the rows in the block HELD_OUT, and the rest where `folds` does."""
 
     folds: Splitter
     share: float
@@ -189,14 +193,14 @@ class HeldOutShare(Splitter):
         turn = position.cast(pl.UInt64) * _u64(_GOLDEN) + _start(self.seed)
         held = turn < _u64(min(int(self.share * 2**64), 2**64 - 1))
         fold = self.folds.block(position).cast(pl.String)
-        return pl.when(held).then(pl.lit(HELD)).otherwise(fold)
+        return pl.when(held).then(pl.lit(HELD_OUT)).otherwise(fold)
 
     def splits(self, blocks: Sequence[str]) -> list[Split]:
         return self.folds.splits(blocks)
 
 
 class ByBlock(TaskReducer[dict[str, S], dict[str, R]]):
-    """Any reducer, on each of a splitter's blocks. The result is in order of the labels."""
+    """A reducer on the usable rows of each block, in order of the labels. It gets no positions."""
 
     def __init__(self, splitter: Splitter, reducer: Reducer[S, R]) -> None:
         self._splitter, self._reducer = splitter, reducer

@@ -16,19 +16,19 @@ _wanted: list[int] = []
 
 
 @contextmanager
-def stream(frame: Frame, size: int, *, in_place: bool = False) -> Iterator[Iterator[pl.DataFrame]]:
+def stream(frame: Frame, size: int, *, is_fast: bool = False) -> Iterator[Iterator[pl.DataFrame]]:
     """Batches of `size` rows, perhaps with a spare column. Leaving the context stops the query.
 
     When we are the slower side, every queue of a plan fills: a dozen chunks for each thread. At
     Polars' 100,000 rows a chunk that is a gigabyte at 50 columns, so we ask for small ones.
-    `in_place` is for readers that keep up, and would have to copy small chunks together.
+    `is_fast` is for readers that keep up, and would have to copy small chunks together.
     """
     if isinstance(frame, pl.DataFrame):
         yield frame.iter_slices(size) if frame.height > size else iter([frame])
         return
     # Add a dummy column: a pure scan ignores the chunk size. A frame too wide for small chunks
     # would gain nothing.
-    if not in_place and size // 10 >= _LEAST_ROWS:
+    if not is_fast and size // 10 >= _LEAST_ROWS:
         frame = frame.with_columns(pl.lit(None).alias(unused_name("dummy", frame.collect_schema())))
     with _chunks_of(max(size // 10, _LEAST_ROWS)):
         query = (batch for batch in frame.collect_batches(chunk_size=size, engine="streaming"))

@@ -151,7 +151,7 @@ def _fill(source: Source, groups: Side, missing: Missing) -> ScoreTable:
         assert reducer.classes is not None
         put_anova(scores, names, reducer.classes, cells)
         if missing == "indicator" and reducer.classes == source.target:
-            put_gaps(scores, names, cells, by_class=True)
+            put_gaps(scores, names, cells)
     return scores
 
 

@@ -16,7 +16,7 @@ from polars_fsel.scan.driver import scan_with_census
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.source import Source
 from polars_fsel.scores.r2 import METHODS, Method, r2_score
-from polars_fsel.stats.pairs import Correlations, PairReducer, correlate
+from polars_fsel.stats.pairs import Correlations, pairwise_correlations
 from polars_fsel.stats.ranks import with_ranks
 from polars_fsel.tables.run import any_table, lazy_if_lazy
 
@@ -34,7 +34,8 @@ def correlations(
     """Every pair of numeric features with its correlation `r`, strongest first.
 
     A pair uses the rows that have both. Where r is undefined it is null, and the pair is listed
-    only if `min_abs_r` is 0. One scan; Spearman holds the columns whole.
+    only if `min_abs_r` is 0. One scan, or two if gaps leave a pair little spread; Spearman holds
+    the columns whole.
     `group_by` takes a scan to find the groups, and one for each run of them that fits in memory.
 
     >>> df = pl.DataFrame({"a": [1, 2, 3, 4], "b": [8, 6, 4, 2], "c": [1, 3, 2, 4]})
@@ -60,10 +61,10 @@ def correlations(
 def _table(source: Source, least: float, method: Method) -> pl.DataFrame:
     source = replace(source, unsuited=[])  # A table of pairs has no row in which to note them.
     if method == "pearson":
-        _, (r, n) = scan_with_census(source, PairReducer(source, source.features))
+        r, n, _ = pairwise_correlations(source, source.features)
     else:
         census, rows = scan_with_census(source, Collect(source, source.features))
-        r, n = _spearman(source.given(census), rows.select(source.features))
+        r, n, _ = _spearman(source.with_census(census), rows.select(source.features))
     listed = (r >= least) | (r <= -least) if least else np.ones(r.shape, bool)
     left, right = np.nonzero(np.triu(listed, 1))
     order = best_first(-np.abs(r[left, right]))
@@ -81,7 +82,7 @@ def _table(source: Source, least: float, method: Method) -> pl.DataFrame:
 
 def _spearman(source: Source, rows: pl.DataFrame) -> Correlations:
     names = source.features
-    r, n = correlate(source.in_memory(with_ranks(rows, names)), names)
+    r, n, _ = pairwise_correlations(source.in_memory(with_ranks(rows, names)), names)
     # Ranks must be taken again on the rows that a column with gaps leaves.
     for index, name in enumerate(names):
         if (kept := present(series(rows, name))) is not None and kept.any():

@@ -114,12 +114,13 @@ def _fill(source: Source, method: Method, missing: Missing) -> ScoreTable:
     runs = [source] if method == "pearson" else ranked(source, source.features, count_rows(source))
     scores = None
     for run in runs:
-        reducer = MomentReducer(run, run.features, paired=run.target)
-        census, groups, (cells,) = scan_moments(run, reducer)
+        paired = MomentReducer(run, run.features, paired=run.target)
+        alone = MomentReducer(run, run.required if missing == "indicator" else [])
+        census, groups, (cells, target) = scan_moments(run, paired, alone)
         scores = scores or ScoreTable(source, census, groups)
         put_correlation(scores, run.features, cells.moments)
         if missing == "indicator":
-            put_gaps(scores, run.features, cells, by_class=False)
+            put_gaps(scores, run.features, cells, target.moments)
     assert scores is not None
     scores.put(source.features, key=-scores["r2"])
     return scores

@@ -60,7 +60,7 @@ def rank(
     Every feature is tested on the rows that have the target: a gap is a level of a category, or a
     flag beside a number. `missing="drop"` uses each feature's own rows instead.
 
-    One scan, and up to four of a numeric target alone. A lopsided target adds one, to allow for
+    One scan, and up to two of a numeric target alone. A lopsided target adds one, to allow for
     skewed features; chi-square tests and tests of ranks each cost what `chi2` does.
     `group_by` takes a scan to find the groups, and one for each run of them that fits in memory.
 
@@ -91,15 +91,17 @@ def _fill(source: Source, task: Task, missing: Missing) -> ScoreTable:
 
     tests = _reducers(source, numbers, [] if classes else categories, classes, missing)
     if tests or scores is None:
-        census, _, results = scan_moments(source, *(reducer for _, reducer in tests))
+        alone = MomentReducer(source, [] if classes else source.required)
+        census, _, (target, *results) = scan_moments(source, alone, *(r for _, r in tests))
         scores = scores or ScoreTable(source, census)
-        fragile = _put_tests(scores, source, tests, results, classes, on_ranks=False)
-        unusable = source.too_many_levels(census).keys() | census.misread.keys()
+        skewness = StatisticSkewness(scores.source, classes)
+        fragile = _put_tests(scores, tests, results, skewness, on_ranks=False)
+        unusable = source.set_aside(census).keys() | census.misread.keys()
         if fragile := [name for name in fragile if name not in unusable]:
             _test_on_ranks(scores, fragile, classes, missing)
         for (names, reducer), cells in zip(tests, results, strict=True):
             if missing == "indicator" and reducer.names == names:  # The numbers.
-                put_gaps(scores, names, cells, by_class=classes)
+                put_gaps(scores, names, cells, None if classes else target.moments, skewness)
 
     scores.apply_census()  # What is set aside does not count as a test.
     scores.put(scores.features, q_value=q_values(scores["p_value"][:, 0]))
@@ -125,7 +127,7 @@ def _test_on_ranks(scores: ScoreTable, names: list[str], classes: bool, missing:
         categories, numbers = _by_kind(source, run.features)
         tests = _reducers(run, numbers, categories, classes, missing)
         _, _, results = scan_moments(run, *(reducer for _, reducer in tests))
-        _put_tests(scores, run, tests, results, classes, on_ranks=True)
+        _put_tests(scores, tests, results, StatisticSkewness(run, classes), on_ranks=True)
     scores["effect"][:] = effects  # On the scale of the values, where they can be compared.
 
 
@@ -146,15 +148,14 @@ def _reducers(
 
 def _put_tests(
     scores: ScoreTable,
-    source: Source,
     tests: list[tuple[list[str], MomentReducer]],
     results: list[CellMoments],
-    classes: bool,
+    skewness: StatisticSkewness,
     *,
     on_ranks: bool,
 ) -> list[str]:
     """Correlation and F tests. Returns the features that should be tested on ranks instead."""
-    skewness, fragile = StatisticSkewness(source, classes), []
+    classes, fragile = skewness.target_is_classes, []
     for (names, reducer), cells in zip(tests, results, strict=True):
         is_anova, sizes = reducer.classes is not None, cells.moments.n
         if reducer.classes is None:

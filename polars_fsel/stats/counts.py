@@ -145,7 +145,9 @@ class BinnedColumns:
             target_coders = _target_coders(
                 rows, names, rebinned, bins[rebinned], distinct[rebinned]
             )
-        return cls(source, census, uncountable, coders, None, None, target_coders)
+        return cls(
+            source.with_census(census), census, uncountable, coders, None, None, target_coders
+        )
 
     def count(self, names: Sequence[str], against: Sequence[str]) -> list[CountTable]:
         """Each feature against up to two columns jointly. A scan, unless the codes are held."""

@@ -4,7 +4,6 @@ The filled value and the flag are uncorrelated, so the shares that they explain 
 classes that sum is Pillai's trace, and against a number it is R².
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +13,12 @@ from polars_fsel.core.pvalues import chi2_log_p, f_log_p
 from polars_fsel.stats.chi_square import chi2_test
 from polars_fsel.stats.contingency import Contingency, CountTable
 from polars_fsel.stats.moments import Moments
-from polars_fsel.stats.skewness import SKEWED, skewed_log_p, smallest_class_skewness
+from polars_fsel.stats.skewness import (
+    SKEWED,
+    StatisticSkewness,
+    skewed_log_p,
+    smallest_class_skewness,
+)
 
 _FEW_ROWS = 5
 
@@ -60,7 +64,7 @@ def gap_test(parts: GapParts, own_rows_log_p: Array) -> GapTest:
 
 
 @np.errstate(all="ignore")
-def against_number(x: Moments, y: Moments, target_skewness: Callable[[], Array]) -> GapParts:
+def against_number(x: Moments, y: Moments, skewness: StatisticSkewness) -> GapParts:
     """`x` has numbers paired with the target, one to an entry, and `y` the target on all rows."""
     n, y_ss = y.n.item(), y.ss.item()
     shift = (x.y_origin - y.origin.item()) + (x.y_offset - y.offset.item())  # of y's mean
@@ -68,7 +72,7 @@ def against_number(x: Moments, y: Moments, target_skewness: Callable[[], Array])
     log_p = f_log_p((n - 2) * flag_share / (1 - flag_share), 1, n - 2)
     if (found := log_p < np.log(0.05)).any():
         sizes = np.column_stack([x.n, n - x.n])
-        skew = target_skewness() * smallest_class_skewness(sizes) / np.sqrt(n)
+        skew = skewness.of_target * smallest_class_skewness(sizes) / np.sqrt(n)
         log_p = np.where(found & (skew > SKEWED), skewed_log_p(log_p, skew), log_p)
     # On so few rows one outlier looks like a finding. Chebyshev's bound holds for any target.
     bound = np.minimum(-np.log((n - 1) * flag_share), 0)

@@ -80,7 +80,7 @@ class MomentReducer(TaskReducer[_State, _State]):
         self._keys = self._groups + ([] if classes is None else [classes])
         self.columns = [*names, *([] if paired is None else [paired]), *self._keys]
         self._plain = source.are_plain(self.names)
-        self.keeps_up = self._plain and not self._groups and source.are_plain(self._keys)
+        self.is_fast = self._plain and not self._groups and source.are_plain(self._keys)
         self._fields = 4 if paired is None else 8
 
     def empty(self) -> _State:

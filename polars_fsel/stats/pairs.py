@@ -9,10 +9,13 @@ import numpy as np
 
 from polars_fsel.core.numerics import Array
 from polars_fsel.scan.batch import Batch
-from polars_fsel.scan.driver import scan
+from polars_fsel.scan.driver import scan, scan_with_census
 from polars_fsel.scan.reducer import TaskReducer
 from polars_fsel.scan.source import Source
+from polars_fsel.stats.moments import MomentReducer, scan_moments
 from polars_fsel.stats.origins import common_origins, fill_origins, ones_and_deviations
+
+_KEPT = 1e-6  # The least share of a sum of squares that centring may leave.
 
 
 class Correlations(NamedTuple):
@@ -20,6 +23,8 @@ class Correlations(NamedTuple):
 
     r: Array
     n: Array
+    doubtful: Sequence[tuple[int, int]] = ()
+    """The pairs whose shared rows lie so far from the origins that r has lost its digits."""
 
 
 @dataclass
@@ -108,6 +113,7 @@ class PairReducer(TaskReducer[_Sums, Correlations]):
     def finish(self, total: _Sums) -> Correlations:
         r, sides = total.xy, (total.n, total.x, total.xx, total.y, total.yy)
         count, sums, squares = total.own
+        doubtful: list[tuple[int, int]] = []
         means, own_ss = sums / count, _ss(sums, squares, count)
         for start in range(0, len(r), 256):  # In place and in strips, since the matrix can be huge.
             rows = slice(start, start + 256)
@@ -118,19 +124,43 @@ class PairReducer(TaskReducer[_Sums, Correlations]):
                 r[rows] = pearson_r(cross, x_ss, own_ss, count)
             else:
                 r[rows] = pearson_r(r[rows] - x * y / n, _ss(x, xx, n), _ss(y, yy, n), n)
+                if len(total.n) > 1:  # There are gaps.
+                    lost = (x * x > (1 - _KEPT) * n * xx) | (y * y > (1 - _KEPT) * n * yy)
+                    doubtful += (np.argwhere(lost & (n > 1)) + np.array([start, 0])).tolist()
         n = np.broadcast_to(total.n, r.shape)
         if self._right is None:
-            return Correlations(r, n)
+            return Correlations(r, n, doubtful)
         place = {name: index for index, name in enumerate(self.columns)}
         columns = [place[name] for name in self._right]
         return Correlations(r[:, columns], n[:, columns])
 
 
-def correlate(
-    source: Source, left: Sequence[str], right: Sequence[str] | None = None, *, filled: bool = False
+def pairwise_correlations(source: Source, names: Sequence[str]) -> Correlations:
+    """Of each pair, on the rows that have both. One scan, and another if digits were lost."""
+    census, (r, n, doubtful) = scan_with_census(source, PairReducer(source, names))
+    partners: dict[int, list[int]] = {}
+    for left, right in doubtful:
+        if left < right:
+            partners.setdefault(left, []).append(right)
+    if partners:  # Moments centre each pair on its own rows.
+        source = source.with_census(census)
+        reducers = [
+            MomentReducer(source, [names[i] for i in rights], paired=names[left])
+            for left, rights in partners.items()
+        ]
+        for (left, rights), cells in zip(
+            partners.items(), scan_moments(source, *reducers)[2], strict=True
+        ):
+            m = cells.moments
+            r[left, rights] = r[rights, left] = pearson_r(m.cross, m.ss, m.y_ss, m.n)[:, 0]
+    return Correlations(r, n)
+
+
+def filled_correlations(
+    source: Source, left: Sequence[str], right: Sequence[str] | None = None
 ) -> Correlations:
-    """One scan."""
-    return scan(source, PairReducer(source, left, right, filled=filled))
+    """With each gap holding its column's mean. One scan."""
+    return scan(source, PairReducer(source, left, right, filled=True))
 
 
 @np.errstate(all="ignore")

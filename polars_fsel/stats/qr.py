@@ -12,7 +12,7 @@ from scipy.linalg import blas, lapack
 from polars_fsel.core.numerics import Array
 
 _SUSPECT = 1e-2  # A residual above this share of its column is never mere rounding.
-_WIDE = 64  # Terms wider than this are weighed without factoring them at every step.
+_PANEL = 64  # columns
 
 
 @dataclass
@@ -40,6 +40,14 @@ class LeastSquaresProblem:
     @cached_property
     def widths(self) -> Array:
         return np.array([len(columns) for columns in self.terms], np.intp)
+
+    @cached_property
+    def dominant(self) -> Array:
+        """Which terms have so many of the columns that they are factored once, not at each step.
+
+        Each keeps a matrix of its own, so there must be few.
+        """
+        return np.asarray(self.widths > max(_PANEL, len(self.noise) / 4))
 
     @cached_property
     def firsts(self) -> Array:
@@ -169,7 +177,7 @@ class UpdatableQR:
         first = next((i for i, column in enumerate(self.basis) if column in gone), self.rank)
         again = [column for column in self.basis[first:] + self.aliased if column not in gone]
         self.basis, self.aliased = self.basis[:first], []
-        self._enter(np.array(again, np.intp), _WIDE)
+        self._enter(np.array(again, np.intp), _PANEL)
 
     def become(self, terms: Sequence[int]) -> None:
         for term in set(self.terms) - set(terms):
@@ -242,7 +250,7 @@ class UpdatableQR:
         return self.rss, self.rank + rank, self.held_error()
 
     def _after_adding(self, term: int) -> tuple[float, int, float]:
-        if self.problem.widths[term] > _WIDE:
+        if self.problem.dominant[term]:
             remainder, rank = self.problem.given(term)
             return remainder.fit(self.terms)._outcome(rank)
         twin = self.copy()
@@ -268,7 +276,7 @@ class UpdatableQR:
             self.rank + free[first],
             ((held[:, -1:] - held[:, first] * slopes[first]) ** 2).sum(axis=0),
         )
-        hard = problem.widths[terms] > _WIDE
+        hard = problem.dominant[terms]
         for index in np.flatnonzero((problem.widths[terms] > 1) & ~hard):
             columns = problem.terms[terms[index]]
             columns = columns[free[columns]]
@@ -291,7 +299,7 @@ class UpdatableQR:
         return moves
 
     def _after_dropping(self, term: int) -> tuple[float, int, float]:
-        if self.problem.widths[term] > _WIDE:
+        if self.problem.dominant[term]:
             return self.problem.fit([other for other in self.terms if other != term])._outcome()
         twin = self.copy()
         twin.drop(term)
@@ -300,7 +308,7 @@ class UpdatableQR:
     def removals(self, terms: Array) -> Updates:
         """The outcome of dropping each term, without making the change."""
         problem, k = self.problem, self.rank
-        hard = problem.widths[terms] > _WIDE
+        hard = problem.dominant[terms]
         wanted = np.zeros(self.rotated.shape[1], bool)
         wanted[problem.columns(terms[~hard].tolist())] = True
         places = np.flatnonzero(wanted[self.basis])

@@ -9,7 +9,7 @@ from polars_fsel.core.columns import MAX_LABELS
 from polars_fsel.core.limits import MAX_GROUPS
 from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.census import Census
-from polars_fsel.scan.collect import HELD_CELLS, Collect
+from polars_fsel.scan.collect import IN_MEMORY_CELLS, Collect
 from polars_fsel.scan.distinct import DistinctReducer
 from polars_fsel.scan.driver import scan_with_census
 from polars_fsel.scan.reducer import Together
@@ -31,7 +31,7 @@ def take_sample(
     source: Source, names: Sequence[str], height: int, bins: Mapping[str, int | None]
 ) -> Sample:
     """Of these columns and the target. `bins` has the numbers among them. One scan."""
-    stride = -(-height // min(_SAMPLE_ROWS, max(HELD_CELLS // (len(names) + 1), 10_000)))
+    stride = -(-height // min(_SAMPLE_ROWS, max(IN_MEMORY_CELLS // (len(names) + 1), 10_000)))
     limits = {name: MAX_GROUPS if n is None else max(n, MAX_LABELS) for name, n in bins.items()}
     both = Together(Collect(source, names, stride), DistinctReducer(limits, source.dtypes))
     census, (rows, distinct) = scan_with_census(source, both, height=height)

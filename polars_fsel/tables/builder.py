@@ -26,7 +26,7 @@ class ScoreTable:
     """Arrays by (feature, group), NaN until filled. `key` orders the rows, least first."""
 
     def __init__(self, source: Source, census: Census, groups: pl.DataFrame | None = None) -> None:
-        self.source, self.census, self.groups = source.given(census), census, groups
+        self.source, self.census, self.groups = source.with_census(census), census, groups
         self.features = list(source.features)
         self._shape = (len(self.features), 1 if groups is None else groups.height)
         self._values: dict[str, Array] = {}
@@ -98,7 +98,7 @@ class ScoreTable:
                 field: np.pad(values, ((0, len(extra)), (0, 0)), constant_values=np.nan)
                 for field, values in self._values.items()
             }
-        for name, reason in self.source.too_many_levels(self.census).items():
+        for name, reason in self.source.set_aside(self.census).items():
             self.void(name, reason)
         for name, problem in misread.items():
             for feature in self.features if name == self.source.target else [name]:

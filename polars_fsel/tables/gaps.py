@@ -3,37 +3,38 @@
 import numpy as np
 
 from polars_fsel.stats.gaps import against_classes, against_number, gap_test
-from polars_fsel.stats.moments import CellMoments, MomentReducer, Moments, scan_moments
+from polars_fsel.stats.moments import CellMoments, Moments
 from polars_fsel.stats.skewness import StatisticSkewness
 from polars_fsel.tables.builder import TOO_FEW, ScoreTable
 
 
-def put_gaps(scores: ScoreTable, names: list[str], cells: CellMoments, *, by_class: bool) -> None:
+def put_gaps(
+    scores: ScoreTable,
+    names: list[str],
+    cells: CellMoments,
+    target: Moments | None = None,
+    skewness: StatisticSkewness | None = None,
+) -> None:
     """Replace the tests on each number's own rows, whose ln p is in `key`. No groups.
 
-    Against a number, gaps cost a scan of the target.
+    `cells` are by the target's classes; or paired with it, and `target` has it on all the rows.
     """
-    source, moments, present = scores.source, cells.moments, cells.moments.n.sum(axis=1)
-    finite = np.isfinite(moments.ss).all(axis=1)
+    present = cells.moments.n.sum(axis=1)
+    finite = np.isfinite(cells.moments.ss).all(axis=1)
     gappy = np.flatnonzero((present > 0) & (present < cells.rows.sum()) & finite)
-    if not len(gappy):
+    if not len(gappy) or not (
+        len(cells.rows) > 1 if target is None else 0 < target.ss.item() < np.inf
+    ):
         return
-    own = Moments(*(values[gappy] for values in moments if values.size))
-    if by_class:
-        if len(cells.rows) < 2:
-            return
+    names = [names[row] for row in gappy]
+    own = Moments(*(values[gappy] for values in cells.moments if values.size))
+    if target is None:
         parts = against_classes(own, cells.rows)
     else:
-        _, _, (target,) = scan_moments(source, MomentReducer(source, source.required))
-        if not 0 < target.moments.ss.item() < np.inf:
-            return
         own = Moments(*(values[:, 0] for values in own))
-        parts = against_number(
-            own, target.moments, lambda: StatisticSkewness(source, False).of_target
-        )
-        scores.put([names[row] for row in gappy], r=np.sign(own.cross) * np.sqrt(parts.value_share))
+        parts = against_number(own, target, skewness or StatisticSkewness(scores.source, False))
+        scores.put(names, r=np.sign(own.cross) * np.sqrt(parts.value_share))
 
-    names = [names[row] for row in gappy]
     test = gap_test(parts, scores["key"][scores.rows(names), 0])
     unknown = np.full(len(names), np.nan)
     scores.put(

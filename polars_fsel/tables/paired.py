@@ -32,7 +32,7 @@ def fill_from_pairs(
     scores = None
     for census, names, rows in whole_columns(source, source.features, count_rows(source)):
         scores = scores or ScoreTable(source, census)
-        ids = source.too_many_levels(census)
+        ids = source.set_aside(census)
         one = partial(_score_pair, score, rows, rows.column(source.target), ids, missing)
         # A score sorts, so it repays a thread on far fewer rows than a sum does.
         results = per_column(one, names, 10 * rows.height)

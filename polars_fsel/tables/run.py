@@ -45,6 +45,7 @@ def any_table(
     compute: Callable[[Source], pl.DataFrame],
     *,
     knows_groups: bool = False,
+    refuse_totals: bool = True,
 ) -> Frame:
     """`compute(source)`; or for a LazyFrame, a plan that will call it."""
     keys = source.roles.get("group_by", [])
@@ -58,7 +59,8 @@ def any_table(
         if knows_groups or not keys:
             return compute(source)
         heads, tables = [], []
-        for key, group in each_group(source, *scan_with_census(source, GroupSizes(keys))):
+        census, sizes = scan_with_census(source, GroupSizes(keys), refuse_totals=refuse_totals)
+        for key, group in each_group(source, census, sizes):
             tables.append(compute(group))
             heads.append(key[np.zeros(tables[-1].height, np.intp)])
         if not tables:

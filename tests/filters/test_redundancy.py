@@ -87,12 +87,12 @@ def test_mrmr_skips_near_copies(form, method):
     df = noise(3000, ["x", "near", "weak1", "weak2", "y"]).with_columns(
         minus=-x, near=x + 0.01 * pl.col("near"), y=3 * x + 0.4 * pl.sum_horizontal("^weak.$", "y")
     )
-    result = form(df).fsel.mrmr("y", k=3, method=method)
+    result = form(df).fsel.mrmr("y", k=5, method=method)  # Room for all, were they not copies.
     assert sorted(result.features[1:]) == ["weak1", "weak2"]
-    assert set(result.excluded["partner"]) <= {result.features[0]}
+    assert result.excluded["partner"].to_list() == [result.features[0]] * 2
 
 
-def test_mrmr_on_many_columns_needs_no_full_matrix():
+def test_mrmr_scores_hold_past_the_first_correlations_fetched():
     df = noise(200, 3000).with_columns(y=pl.col("x5") + pl.col("x2500") + 0.1 * pl.col("x7"))
     result = df.fsel.mrmr("y", k=40, method="correlation", adjusted=False)
     assert {"x5", "x2500"} <= set(result.features)

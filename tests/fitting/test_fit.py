@@ -14,7 +14,7 @@ from scipy import stats
 
 import polars_fsel as fsel
 from polars_fsel import interaction
-from polars_fsel.scan.splitters import HELD, HeldOutShare, Splitter
+from polars_fsel.scan.splitters import HELD_OUT, HeldOutShare, Splitter
 from polars_fsel.testing import regression_frames
 from tests.support import (
     ROOT,
@@ -359,7 +359,9 @@ def test_a_share_is_held_out_whatever_order_the_rows_come_in(options):
 
 def test_press_leaves_out_the_held_out_share():
     df = noise(200, "xy")
-    held = pl.select(HeldOutShare(Splitter(), 0.3, 0).block(pl.int_range(200)) == HELD).to_series()
+    held = pl.select(
+        HeldOutShare(Splitter(), 0.3, 0).block(pl.int_range(200)) == HELD_OUT
+    ).to_series()
     found = df.fsel.fit("y", validation=0.3, criteria="press").criteria
     assert found == approx(
         df.filter(~held).fsel.fit("y", validation=df.filter(held), criteria="press").criteria
@@ -377,3 +379,23 @@ def test_slopes_by_level_of_a_number_that_the_level_fixes(seed):
 def test_press_refuses_rows_that_change_order_beside_a_share():
     with pytest.raises(fsel.DataError, match="maintain_order"):
         shuffling(mixed(200)).fsel.fit("y", validation=0.3, criteria="press")
+
+
+@pytest.mark.parametrize("cheap", [0, 1e9])
+@pytest.mark.parametrize("seed", [53, 57, 69, 81])
+def test_slopes_by_three_categoricals_of_which_one_nearly_fixes_the_number(
+    monkeypatch, cheap, seed
+):
+    monkeypatch.setattr("polars_fsel.stats.products.householder._CHEAP", cheap)
+    df = mixed(50, seed).with_columns(
+        k=pl.Series(np.random.default_rng(seed).choice([*"wxyz"], 50)),
+        a=pl.col("g").replace_strict({"p": 0.1, "q": 0.7, "r": 2.9}) + 1e-6 * pl.col("c"),
+    )
+    terms = ["a", "g", "h", "k", "a:g", "a:h", "a:k", "g:h"]
+    model = df.fsel.fit("y", terms)
+    assert (model.rss, model.n_params) == approx(least_squares(df, terms), 1e-5)
+
+
+def test_as_many_folds_as_rows_give_press():
+    criteria = noise(300, "aby").fsel.fit("y", criteria=["cv", "press"], folds=300).criteria
+    assert criteria["cv"] * 300 == approx(criteria["press"])

@@ -1,7 +1,7 @@
 """The terms that a call's models are made from."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,6 +9,7 @@ import polars as pl
 
 from polars_fsel.core.columns import IntoColumn, roots_of
 from polars_fsel.fitting.arguments.terms import expressions_of, find_terms, parents_of, with_parents
+from polars_fsel.results.model import DroppedRows
 from polars_fsel.results.selection import ModelInputs, no_features
 from polars_fsel.stats.products.terms import ModelSpec, Term, Variable, term_names
 
@@ -27,6 +28,8 @@ class Candidates:
     """As the user gave them."""
     origins: dict[str, float]
     """For each number, a value that was seen in it."""
+    user_columns: Collection[str]
+    dropped: DroppedRows | None
 
     @property
     def target(self) -> str:
@@ -46,13 +49,13 @@ class Candidates:
         return term_names(self.terms)
 
     @cached_property
-    def _numbers(self) -> dict[frozenset[str], int]:
+    def _term_index(self) -> dict[frozenset[str], int]:
         return {frozenset(term): number for number, term in enumerate(self.terms)}
 
     @cached_property
     def parents(self) -> list[tuple[int, ...]]:
         return [
-            tuple(self._numbers[frozenset(p)] for p in parents_of(term)) if len(term) > 1 else ()
+            tuple(self._term_index[frozenset(p)] for p in parents_of(term)) if len(term) > 1 else ()
             for term in self.terms
         ]
 
@@ -64,15 +67,19 @@ class Candidates:
         """The numbers of the terms that arguments name, each after its parents."""
         found = find_terms(items, self.schema, expressions_of(self.variables))
         keys = map(frozenset, with_parents(term for term, _ in found))
-        return [self._numbers[key] for key in keys if key in self._numbers]
+        return [self._term_index[key] for key in keys if key in self._term_index]
 
     def columns(self, names: Iterable[str]) -> list[str]:
         """The columns of the user's frame that these variables are made from."""
         return roots_of(column for name in names for column in self.variables[name].columns)
 
+    def variables_of(self, terms: Sequence[int]) -> list[Variable]:
+        names = dict.fromkeys(name for term in terms for name in self.terms[term])
+        return [self.variables[name] for name in names]
+
     def inputs(self, terms: Sequence[int]) -> ModelInputs:
         """What a model of these terms reads."""
-        used = {self.target, *(name for term in terms for name in self.terms[term])}
+        used = {self.target, *(variable.name for variable in self.variables_of(terms))}
         complete = self.spec.scanned()[:-1] if self.spec.missing == "drop" else []
         return ModelInputs(
             target=self.variables[self.target].argument,

@@ -1,5 +1,6 @@
 """The options that all model calls share."""
 
+import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from inspect import signature
@@ -7,7 +8,7 @@ from typing import Any, Literal, TypedDict
 
 import polars as pl
 
-from polars_fsel.core.columns import Frame, IntoColumn, check_missing
+from polars_fsel.core.columns import Data, IntoColumn, check_missing
 from polars_fsel.core.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -49,11 +50,11 @@ class ScanOptions(TypedDict, total=False):
 class ModelOptions(ScanOptions, total=False):
     """The `ScanOptions`, and those of the criteria.
 
-    validation: rows to hold out: a frame, a Boolean column, or a share.
+    validation: rows to hold out: a frame or its parts, a Boolean column, or a share.
     sigma2: σ̂² for Cp and its kin, in place of the full model's.
     """
 
-    validation: Frame | IntoColumn | float | None
+    validation: Data | IntoColumn | float | None
     sigma2: float | None
 
 
@@ -70,7 +71,7 @@ class Options:
     groups: IntoColumn | None = None
     seed: int = 0
     engine: Literal["auto", "blas", "polars"] = "auto"
-    validation: Frame | IntoColumn | float | None = None
+    validation: Data | IntoColumn | float | None = None
     sigma2: float | None = None
     given: frozenset[str] = frozenset()
     """The names of those that the call gave."""
@@ -102,8 +103,8 @@ class Options:
             check_count("folds", self.folds, 2, optional=True)
         elif self.groups is not None:
             raise ArgumentError("give a column for `folds` or for `groups`, not both")
-        if not isinstance(self.validation, str | pl.Expr | pl.DataFrame | pl.LazyFrame):
-            check_number("validation", self.validation, 0, 1, optional=True)
+        if not isinstance(self.validation, str | pl.Expr) and self.validation_frame is None:
+            check_number("validation", self.validation, 0, 1, optional=True)  # type: ignore[arg-type]
         check_number("sigma2", self.sigma2, 1e-300, optional=True)
 
     @property
@@ -121,14 +122,13 @@ class Options:
         return DEFAULT_FOLDS if isinstance(self.folds, str | pl.Expr | None) else int(self.folds)
 
     @property
-    def validation_frame(self) -> Frame | None:
-        return self.validation if isinstance(self.validation, pl.DataFrame | pl.LazyFrame) else None
+    def validation_frame(self) -> Data | None:
+        held = self.validation
+        return held if isinstance(held, pl.DataFrame | pl.LazyFrame | list | tuple) else None
 
     @property
     def validation_share(self) -> float | None:
-        if isinstance(self.validation, str | pl.Expr | pl.DataFrame | pl.LazyFrame | None):
-            return None
-        return float(self.validation)
+        return float(self.validation) if isinstance(self.validation, numbers.Real) else None
 
     @property
     def suit_cross_products(self) -> bool:

@@ -44,7 +44,7 @@ def _cp(deviance: Array, p: Array, c: CriterionContext) -> Array:
 
 
 def _aic(deviance: Array, p: Array, c: CriterionContext) -> Array:
-    return np.asarray(c.family.misfit(deviance, c.n) + 2 * p)
+    return np.asarray(c.family.minus_two_log_likelihood(deviance, c.n) + 2 * p)
 
 
 def _aicc(deviance: Array, p: Array, c: CriterionContext) -> Array:
@@ -52,11 +52,11 @@ def _aicc(deviance: Array, p: Array, c: CriterionContext) -> Array:
 
 
 def _bic(deviance: Array, p: Array, c: CriterionContext) -> Array:
-    return np.asarray(c.family.misfit(deviance, c.n) + p * log(c.n))
+    return np.asarray(c.family.minus_two_log_likelihood(deviance, c.n) + p * log(c.n))
 
 
 def _hqc(deviance: Array, p: Array, c: CriterionContext) -> Array:
-    return np.asarray(c.family.misfit(deviance, c.n) + 2 * p * log(log(c.n)))
+    return np.asarray(c.family.minus_two_log_likelihood(deviance, c.n) + 2 * p * log(log(c.n)))
 
 
 def _ebic(deviance: Array, p: Array, c: CriterionContext) -> Array:

@@ -1,6 +1,7 @@
 """The criteria of models that are fitted to the same rows."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -26,8 +27,9 @@ from polars_fsel.fitting.models.scorers import (
     Scorer,
 )
 from polars_fsel.results.model import LinearModel
-from polars_fsel.results.selection import excluded_table
+from polars_fsel.results.selection import excluded_table, labels_of
 from polars_fsel.scan.splitters import Splitter
+from polars_fsel.scan.threads import few_blas_threads
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +86,9 @@ class Evaluator:
             candidates=self.full_width,
             dispersion=self._dispersion() if criterion in NEED_DISPERSION else np.nan,
         )
+
+    def limited_threads(self) -> AbstractContextManager[object]:
+        return few_blas_threads(min(self.fitter.n, self.full_width) * self.full_width)
 
     def require_full_model(self, what: str, way_out: str) -> None:
         if self.full_params >= self.fitter.n:
@@ -177,5 +182,10 @@ class Evaluator:
             positive_class=estimates.positive_class,
             excluded=excluded_table(candidates.set_aside),
             searched=searched,
+            dropped=candidates.dropped,
+            _labels=labels_of(
+                [candidates.variables[candidates.target], *candidates.variables_of(terms)]
+            ),
+            _null_deviance=fitter.null_deviance,
             _predictor=estimates.predictor,
         )

@@ -14,7 +14,7 @@ class Family(Protocol):
     deviance_name: str
     """What tables call the deviance."""
 
-    def misfit(self, deviance: Array, n: float) -> Array:
+    def minus_two_log_likelihood(self, deviance: Array, n: float) -> Array:
         """−2 ln L, up to a constant that all models of these rows share."""
 
     def log_p(self, change: Array, df: Array, deviance: Array, residual_df: Array) -> Array:
@@ -29,7 +29,7 @@ class Gaussian:
 
     deviance_name = "rss"
 
-    def misfit(self, deviance: Array, n: float) -> Array:
+    def minus_two_log_likelihood(self, deviance: Array, n: float) -> Array:
         return np.asarray(n * np.log(deviance / n))
 
     def log_p(self, change: Array, df: Array, deviance: Array, residual_df: Array) -> Array:

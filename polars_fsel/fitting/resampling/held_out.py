@@ -78,8 +78,7 @@ class ErrorScan:
 
     @cached_property
     def _offsets(self) -> list[int]:
-        count = len(self.source.parts)
-        return part_offsets(self.source) if self.splitter.by_position else [0] * count
+        return part_offsets(self.source, self.splitter.by_position)
 
     def only(self, blocks: Sequence[str]) -> Data:
         """The usable rows of these blocks, as the user gave them: a frame, or a list of parts."""

@@ -10,13 +10,14 @@ import polars.selectors as cs
 from polars_fsel.core.arguments import pick
 from polars_fsel.core.columns import Data, roots_of
 from polars_fsel.core.errors import ArgumentError, ArgumentTypeError, ColumnNotFoundError, reordered
+from polars_fsel.core.limits import MAX_SQUARE
 from polars_fsel.fitting.arguments.options import Options
 from polars_fsel.fitting.fits import fit
 from polars_fsel.fitting.resampling.held_out import ErrorScan, ErrorSums
 from polars_fsel.fitting.search.result import SearchResult
 from polars_fsel.results.model import LinearModel
 from polars_fsel.results.selection import Selection
-from polars_fsel.scan.parts import common_schema, map_parts
+from polars_fsel.scan.parts import common_schema, conformed, map_parts
 
 _CHANGED = (
     "the function changes or adds columns, which held-out rows would not get. Do that before "
@@ -29,12 +30,14 @@ class FoldResult(NamedTuple):
     n: int
     weight: float
     errors: float
+    """NaN if the choice was too wide to fit."""
     features: list[str]
 
 
 def rerun(
     data: Data, select: Callable[..., Selection], folding: Options, executor: Executor | None
 ) -> Iterator[FoldResult]:
+    data = conformed(data)
     # A first run on all the rows shows what the model reads, and so which rows can be dealt.
     schema, whole = common_schema(data), _run(select, data)
     ids = roots_of(column.given for column in pick(folding.fold_columns.values(), schema))
@@ -50,15 +53,19 @@ def rerun(
     if isinstance(whole, SearchResult) and not _left_values_alone(whole.model, blocks.values()):
         raise ArgumentError(_CHANGED)
 
-    for split in rows.splitter.splits(list(blocks)):
-        training = map_parts(rows.only(split.training), lambda part: part.drop(hidden))
+    labels = list(blocks)
+    for split in rows.splitter.splits(labels):
+        training = rows.only([labels[index] for run in split.training for index in run])
+        training = map_parts(training, lambda part: part.drop(hidden))
         selection = _run(select, training)
-        tested = rows.errors(_model(selection, training, executor))
+        model = _model(selection, training, executor)
+        tested = rows.errors(model)
         if {k: v.checksum for k, v in tested.items()} != {k: v.checksum for k, v in blocks.items()}:
             raise reordered()
-        held = [tested[label] for label in split.test]
+        held = [tested[labels[index]] for index in split.test]
         n, weight, errors = np.sum([(sums.n, sums.weight, sums.errors) for sums in held], axis=0)
-        yield FoldResult(split.test[0], int(n), weight, errors, selection.features)
+        errors = np.nan if model is None else errors
+        yield FoldResult(labels[split.test[0]], int(n), weight, errors, selection.features)
 
 
 def _run(select: Callable[..., Selection], data: Data) -> Selection:
@@ -73,11 +80,15 @@ def _run(select: Callable[..., Selection], data: Data) -> Selection:
     return selection
 
 
-def _model(selection: Selection, training: Data, executor: Executor | None) -> LinearModel:
+def _model(selection: Selection, training: Data, executor: Executor | None) -> LinearModel | None:
+    """None if a filter has chosen so much that a fit would only reproduce the training rows."""
     if isinstance(selection, SearchResult):
         return selection.model
     assert selection._inputs is not None
-    return fit(training, selection._inputs.target, selection._inputs.features, executor=executor)
+    if len(selection.features) + 1 >= min(selection.n, MAX_SQUARE):
+        return None
+    model = fit(training, selection._inputs.target, selection._inputs.features, executor=executor)
+    return model if model.n_params < model.n else None
 
 
 def _left_values_alone(model: LinearModel, blocks: Collection[ErrorSums]) -> bool:
@@ -86,5 +97,4 @@ def _left_values_alone(model: LinearModel, blocks: Collection[ErrorSums]) -> boo
         # It left rows out, so the errors differ. A value that it saw must still be in the frame.
         return bool(np.sum([block.seen for block in blocks], axis=0).all())
     errors = sum(block.errors for block in blocks)
-    tss = model.rss / max(1 - (model.criteria["r2"] or 0), 1e-12) or errors * 1e12
-    return abs(errors - model.rss) <= 1e-4 * model.rss + 1e-9 * tss
+    return abs(errors - model.rss) <= 1e-4 * model.rss + 1e-9 * model._null_deviance

@@ -27,20 +27,24 @@ from polars_fsel.stats.products.cross_products import CrossProducts
 class Validation(Summarised):
     """What `validate` found."""
 
-    mse: float
+    mse: float | None
     """The mean squared error over all held-out rows."""
-    std_error: float
+    std_error: float | None
     """The standard deviation of the folds' errors, over the root of their number."""
     frequency: pl.DataFrame
     """`feature`, and the `share` of folds that chose it, most often first."""
     folds: pl.DataFrame
     """`fold`, its held-out `n` and `mse`, and the `features` chosen without it."""
+    reason: str | None = None
+    """Why there is no error figure, if there is none."""
 
     def __repr__(self) -> str:
         head = (
-            f"Mean squared error {number(self.mse)} ± {number(self.std_error)}, with the "
+            f"Mean squared error {number(self.mse)} +/- {number(self.std_error)}, with the "
             f"selection repeated in {self.folds.height} folds"
         )
+        if self.reason is not None:
+            head = f"No error figure: {self.reason}"
         return "\n".join([head, *text_table(self.frequency, ".frequency")])
 
 
@@ -88,9 +92,15 @@ def validate(
     if len(errors) < 2:
         raise DataError("cross-validation needs at least two folds with rows")
     counts = Counter(feature for result in results for feature in result.features).most_common()
+    reason = None
+    if unfitted := np.count_nonzero(np.isnan(errors)):
+        reason = (
+            f"in {unfitted} of {len(errors)} folds the choice was too wide for a linear fit to its "
+            "rows. Choose fewer features, or end the function with a search"
+        )
     return Validation(
-        float(np.average(errors, weights=[result.weight for result in results])),
-        float(errors.std(ddof=1) / np.sqrt(len(errors))),
+        None if reason else float(np.average(errors, weights=[r.weight for r in results])),
+        None if reason else float(errors.std(ddof=1) / np.sqrt(len(errors))),
         pl.DataFrame(
             [(feature, count / len(errors)) for feature, count in counts],
             {"feature": pl.String, "share": pl.Float64},
@@ -100,7 +110,8 @@ def validate(
             [(o.fold, o.n, error, o.features) for o, error in zip(results, errors, strict=True)],
             {"fold": pl.String, "n": pl.Int64, "mse": pl.Float64, "features": pl.List(pl.String)},
             orient="row",
-        ),
+        ).with_columns(pl.col("mse").fill_nan(None)),
+        reason,
     )
 
 
@@ -131,9 +142,10 @@ def _of_result(
         request = replace(request, options=options)
 
     evaluator = request.prepare(data, executor, folded=True)
-    for split in evaluator.splitter.splits(evaluator.fitter.blocks):
+    blocks = evaluator.fitter.blocks
+    for split in evaluator.splitter.splits(blocks):
         fitter = evaluator.fitter.on_split(split, screen_again=True)
         terms = choose(replace(evaluator, fitter=fitter), request).terms
         features = [fitter.candidates.names[term] for term in terms]
         loss = fitter.fit(terms).held_out_loss()
-        yield FoldResult(split.test[0], *fitter.held_out_size, loss, features)
+        yield FoldResult(blocks[split.test[0]], *fitter.held_out_size, loss, features)

@@ -14,7 +14,6 @@ from polars_fsel.fitting.models.evaluator import Evaluator
 from polars_fsel.fitting.models.scorers import HeldOutScorer
 from polars_fsel.fitting.search.base import Path, Search
 from polars_fsel.fitting.search.request import SearchRequest
-from polars_fsel.scan.threads import few_blas_threads
 
 
 class Choice(NamedTuple):
@@ -38,7 +37,7 @@ def choose(evaluator: Evaluator, request: SearchRequest) -> Choice:
         evaluator.require_full_model(search.name, way_out)
     evaluator.require_defined(criterion)
     scorer = None if criterion in search.own_criteria else evaluator.scorer(criterion)
-    with few_blas_threads(min(fitter.n, evaluator.full_width) * evaluator.full_width):
+    with evaluator.limited_threads():
         path = search.run(fitter, constraints, scorer)
         allowed = np.array([*map(constraints.allows_size, path.models)], bool)
         allowed &= np.array(path.rank) < constraints.rank_limit

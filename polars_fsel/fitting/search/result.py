@@ -20,9 +20,8 @@ from polars_fsel.fitting.models.fitter import Fitter
 from polars_fsel.fitting.search.choose import Choice, choose
 from polars_fsel.fitting.search.request import SearchRequest
 from polars_fsel.results.model import LinearModel
-from polars_fsel.results.selection import Selection
+from polars_fsel.results.selection import Selection, added_columns
 from polars_fsel.results.summary import number
-from polars_fsel.scan.threads import few_blas_threads
 from polars_fsel.stats.products.cross_products import CrossProducts
 
 
@@ -70,7 +69,7 @@ def run_search(data: ModelData, request: SearchRequest, executor: Executor | Non
 
     shown = [choice.criterion] + ["validation"] * (request.options.validation is not None)
     known = {name: choice.values}
-    with few_blas_threads(min(fitter.n, evaluator.full_width) * evaluator.full_width):
+    with evaluator.limited_threads():
         model = evaluator.model(
             choice.terms,
             [criterion for criterion in shown if criterion not in request.search.own_criteria],
@@ -92,17 +91,20 @@ def run_search(data: ModelData, request: SearchRequest, executor: Executor | Non
     considered += [
         variable for variable in candidates.set_aside if variable in candidates.variables
     ]
+    used = candidates.variables_of(choice.terms)
     return SearchResult(
         method=request.search.name,
         target=model.target,
         n=fitter.n,
         n_candidates=len(candidates.terms),
         features=model.features,
-        columns=candidates.columns(v for term in choice.terms for v in candidates.terms[term]),
+        columns=candidates.columns(variable.name for variable in used),
         path=pl.DataFrame({**details, **table, "chosen": chosen}, nan_to_null=True),
         excluded=model.excluded,
         _candidates=candidates.columns(considered),
         _spared=candidates.columns([model.target]),
+        _labels=model._labels,
+        _added=added_columns(used, candidates.user_columns),
         _inputs=candidates.inputs(choice.terms),
         model=model,
         criterion=name,

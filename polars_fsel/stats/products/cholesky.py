@@ -14,6 +14,7 @@ from scipy import sparse as sp
 from scipy.linalg import lapack
 
 from polars_fsel.core.numerics import Array
+from polars_fsel.stats.products.folds import Fold
 from polars_fsel.stats.products.gram import Gram
 from polars_fsel.stats.products.preconditioner import Preconditioner
 from polars_fsel.stats.products.terms import ONE, Key
@@ -24,7 +25,7 @@ _MAX_INFLATION = 1e5  # The most that one pass may magnify rounding by.
 
 def factor_blocks(
     gram: Gram, cell_of: Callable[[Key], Key], rescan: Callable[[Preconditioner], Gram]
-) -> dict[str, tuple[int, Array]]:
+) -> dict[str, Fold]:
     """For each block, its rows and F with FᵀF = XᵀX. It uses up the matrices, which can be large.
 
     `cell_of` gives the indicator of a column's levels.
@@ -44,7 +45,7 @@ def factor_blocks(
     change = _change_of_basis(total, sparse, dense) if dense else None
     if change is None:
         del total, squares
-        return {label: (gram.counts[label], _pivoted(gram.pop(label))[0]) for label in labels}
+        return {label: Fold(gram.counts[label], _pivoted(gram.pop(label))[0]) for label in labels}
 
     (slopes, triangle), (local, undo) = change, _within_cells(total, sparse, cells)
     del total, squares
@@ -60,7 +61,7 @@ def factor_blocks(
         factor[:, within] = factor[:, sparse] @ undo[:, len(indicators) :]
         factor[:, dense] = factor[:, dense] @ triangle + factor[:, sparse] @ slopes
         factor[:, absent[label]] = 0  # Exactly, where undoing the change leaves rounding.
-        refined[label] = gram.counts[label], factor
+        refined[label] = Fold(gram.counts[label], factor)
     return refined
 
 
@@ -152,5 +153,8 @@ def _within_cells(
         maps.append(lapack.dtrtri(triangle)[0])
         inverses.append(triangle)
     back = np.argsort(order)
-    local, undo = (sp.csr_array(sp.block_diag(b))[back][:, back] for b in (maps, inverses))
+    local, undo = (
+        sp.csr_array(sp.block_diag([*map(sp.coo_array, b)]))[back][:, back]
+        for b in (maps, inverses)
+    )
     return local, undo

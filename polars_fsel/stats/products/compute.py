@@ -14,9 +14,11 @@ from polars_fsel.scan.source import Source
 from polars_fsel.scan.splitters import Splitter
 from polars_fsel.scan.threads import drain
 from polars_fsel.stats.products.cholesky import factor_blocks
-from polars_fsel.stats.products.cross_products import CrossProducts, Fold, many_levels, stacked
+from polars_fsel.stats.products.cross_products import CrossProducts, many_levels
 from polars_fsel.stats.products.encoder import BatchEncoder, many_classes
+from polars_fsel.stats.products.folds import Fold, stacked
 from polars_fsel.stats.products.gram import Gram, GramReducer, RefiningReducer
+from polars_fsel.stats.products.householder import HouseholderReducer, needs_householder
 from polars_fsel.stats.products.polars_engine import KeyReducer, polars_gram
 from polars_fsel.stats.products.preconditioner import Preconditioner
 from polars_fsel.stats.products.terms import Key, ModelSpec
@@ -29,33 +31,45 @@ def scan_products(
     source, splitter = model_rows(source, spec), splitter or Splitter()
     encoder = BatchEncoder(source, spec)
     first = (KeyReducer if engine == "polars" else GramReducer)(encoder, splitter)
-    text_target = [name for name in encoder.texts if name == spec.target]
-    census, gram = scan_with_census(source, first, counted=text_target)
+    census, gram = scan_with_census(source, first, for_model=True)
+    dates = source.dates_as_text(census)
     if source.census is None:  # Otherwise the caller has judged it.
         census.refuse_misread()
-        if text_target and census.level_count(target := text_target[0]) > 2:
-            raise many_classes(target, census.levels[target].sort())
-
-    def rescan(preconditioner: Preconditioner) -> Gram:
-        kept = BatchEncoder(source, _without_past_limit(spec, gram))
-        if engine == "polars":
-            return polars_gram(source, kept, splitter, gram, preconditioner)
-        return scan(source, RefiningReducer(kept, splitter, gram, preconditioner))
-
-    def cell_of(key: Key) -> Key:
-        return tuple([atom for atom in key if spec.variables[atom[0]].text])
+        for target, classes in census.levels.items():
+            if len(classes) > 2:
+                raise many_classes(target, classes.sort())
 
     if engine == "polars":
         gram = polars_gram(source, encoder, splitter, gram)
+    gram.leave_out(set(dates))
     if gram.unmultiplied:
-        factors = _rows_as_factors(encoder, gram)
+        folds = _rows_as_factors(encoder, gram)
     else:
         _refuse_infinite(spec, gram, [gram.matrix(label).diagonal() for label in gram.counts])
-        factors = factor_blocks(gram, cell_of, rescan)
-    folds = {label: Fold(*factors[label]) for label in sorted(factors)}
+        kept = BatchEncoder(source, _without_past_limit(spec, gram)) if gram.past_limit else encoder
+        folds = _factor(source, kept, splitter, gram, engine)
+    folds = dict(sorted(folds.items()))
     origins = dict(zip(encoder.numbers, gram.origins.tolist(), strict=True))
-    spec = _without_past_limit(spec, gram)
+    spec = _without_past_limit(spec.without(dates), gram)
     return census, CrossProducts(spec, list(gram.index), origins, folds, splitter.rule)
+
+
+def _factor(
+    source: Source, encoder: BatchEncoder, splitter: Splitter, gram: Gram, engine: str
+) -> dict[str, Fold]:
+    """Factor the sums, reading the rows again if they have lost digits."""
+
+    def cell_of(key: Key) -> Key:
+        return tuple([atom for atom in key if encoder.spec.variables[atom[0]].text])
+
+    def rescan(preconditioner: Preconditioner) -> Gram:
+        if engine == "polars":
+            return polars_gram(source, encoder, splitter, gram, preconditioner)
+        return scan(source, RefiningReducer(encoder, splitter, gram, preconditioner))
+
+    if encoder.has_interactions and needs_householder(gram, cell_of):
+        return scan(source, HouseholderReducer(encoder, splitter, gram))
+    return factor_blocks(gram, cell_of, rescan)
 
 
 def model_rows(source: Source, spec: ModelSpec) -> Source:
@@ -76,10 +90,10 @@ def _refuse_infinite(spec: ModelSpec, gram: Gram, squares: Sequence[Array]) -> N
     faults = {frozenset(n for n, _ in keys[i]) for i in np.flatnonzero(~np.isfinite(sum(squares)))}
     for term in sorted(spec.scanned_terms(), key=len) if faults else ():
         if frozenset(term) in faults:
-            raise infinite(":".join(term))
+            raise infinite(":".join(spec.variables[name].label for name in term))
 
 
-def _rows_as_factors(encoder: BatchEncoder, gram: Gram) -> dict[str, tuple[int, Array]]:
+def _rows_as_factors(encoder: BatchEncoder, gram: Gram) -> dict[str, Fold]:
     """With no more rows than columns, the rows are the smaller factor, and an exact one."""
     for name in encoder.texts:
         levels = pl.concat(rows.classes(name).values for _, rows in gram.unmultiplied)
@@ -89,14 +103,11 @@ def _rows_as_factors(encoder: BatchEncoder, gram: Gram) -> dict[str, tuple[int, 
         (label, encoder.encode(rows, gram.origins, gram.past_limit))
         for label, rows in drain(gram.unmultiplied)
     ]
-    places = [(gram.positions(c.dense_keys), gram.positions(c.sparse_keys)) for _, c in encoded]
+    for _, columns in encoded:
+        gram.positions(columns.dense_keys + columns.sparse_keys)
     pieces: dict[str, list[Array]] = {}
-    for (label, columns), (dense, levels_at) in zip(drain(encoded), places, strict=True):
-        piece = np.zeros((len(gram.index), columns.dense.shape[1]))
-        piece[dense] = columns.dense
-        if columns.sparse is not None:
-            piece[levels_at] = columns.sparse.T.toarray()
-        pieces.setdefault(label, []).append(piece.T)
+    for label, columns in drain(encoded):
+        pieces.setdefault(label, []).append(columns.to_rows(gram.index))
     squares = [np.einsum("ij,ij->j", piece, piece) for own in pieces.values() for piece in own]
     _refuse_infinite(encoder.spec, gram, squares)
-    return {label: (sum(map(len, own)), stacked(own)) for label, own in pieces.items()}
+    return {label: Fold(sum(map(len, own)), stacked(own)) for label, own in pieces.items()}

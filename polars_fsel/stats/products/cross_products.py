@@ -1,34 +1,22 @@
 """Cross-products: all that linear models need to know of the rows."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
-from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
+from polars_fsel.core.columns import EXACT_INTEGERS
 from polars_fsel.core.errors import ArgumentError, listing
 from polars_fsel.core.limits import check_square
 from polars_fsel.core.numerics import Array
 from polars_fsel.scan.source import names_or_ids
+from polars_fsel.stats.products.folds import Fold, merge_folds, pool_folds, stacked
 from polars_fsel.stats.products.storage import read_file, write_file
 from polars_fsel.stats.products.terms import ONE, Key, ModelSpec, Variable, shift_map, term_names
 
-
-class Fold(NamedTuple):
-    n: int
-    factor: Array
-    """F with FᵀF = XᵀWX over the raw columns."""
-
-
-def stacked(factors: Sequence[Array], *, rotate: bool = False) -> Array:
-    """One factor for the rows of several. `rotate` makes sure that none of it is a row of data."""
-    factor = factors[0] if len(factors) == 1 else np.vstack(factors)
-    if len(factor) and (rotate or len(factor) > factor.shape[1]):
-        return np.asarray(linalg.qr(factor, mode="r", check_finite=False)[0][: factor.shape[1]])
-    return factor
+_FAN = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,7 +33,7 @@ class CrossProducts:
     folds: dict[str, Fold]
     folding: str = ""
     whole_squares: Array | None = None
-    """For some of the folds, the `squares` of all, whose rounding they share."""
+    """In a subset of the folds, the `squares` of all the rows, which set its rounding."""
 
     @property
     def n(self) -> int:
@@ -96,6 +84,27 @@ class CrossProducts:
         folds = {label: self.folds[label] for label in labels}
         return replace(self, folds=folds, whole_squares=self.squares)
 
+    def pooled(self, runs: Iterable[range]) -> "CrossProducts":
+        """Of the folds at these positions, as one."""
+        fold = pool_folds([piece for run in runs for piece in self._pieces(run)])
+        return replace(self, folds={"all": fold}, folding="", whole_squares=self.squares)
+
+    @cached_property
+    def _tree(self) -> list[list[Fold]]:
+        """The folds, then those pooled in eights, and so on: any run is then a few pieces."""
+        levels = [list(self.folds.values())]
+        while len(below := levels[-1]) > 2 * _FAN:
+            levels.append([pool_folds(below[i : i + _FAN]) for i in range(0, len(below), _FAN)])
+        return levels
+
+    def _pieces(self, run: range, depth: int = 0) -> list[Fold]:
+        level = self._tree[depth]
+        above = range(-(-run.start // _FAN), run.stop // _FAN)
+        if depth + 1 == len(self._tree) or not above:
+            return level[run.start : run.stop]
+        before, after = level[run.start : above.start * _FAN], level[above.stop * _FAN : run.stop]
+        return [*before, *self._pieces(above, depth + 1), *after]
+
     def set_aside(self) -> dict[str, str]:
         """The default features that are no candidates, each with the reason."""
         reasons, spec = dict(self.spec.set_aside), self.spec
@@ -108,7 +117,8 @@ class CrossProducts:
                 if self.parts[name].get(None, 0) > (1 - 1e-13) * self.squares[self.index[ONE]]:
                     reasons[name] = "all missing"
                 elif not seen:
-                    reasons[name] = "constant"
+                    too_long = abs(self.origins[name]) >= EXACT_INTEGERS
+                    reasons[name] = "constant" + " in the 15 digits that a model keeps" * too_long
             elif len(seen) < 2:
                 reasons[name] = "constant" if levels else "all missing"
             elif levels > spec.max_levels:
@@ -161,11 +171,7 @@ class CrossProducts:
         for variable in (*self.spec.variables.values(), *other.spec.variables.values()):
             variable.require_row_by_row("merge cross-products")
         a, b = self.aligned(other)
-        folds = dict(a.folds)
-        for label, fold in b.folds.items():
-            both = [fold] if label not in folds else [folds[label], fold]
-            folds[label] = Fold(sum(f.n for f in both), stacked([f.factor for f in both]))
-        return replace(a, folds=folds)
+        return replace(a, folds=merge_folds(a.folds, b.folds))
 
     def __radd__(self, other: int) -> "CrossProducts":
         return self if other == 0 else NotImplemented  # So that `sum` works.

@@ -164,4 +164,5 @@ def require_rows(products: CrossProducts) -> None:
     elif not products.spec.intercept:
         varied += products.origins[target] != 0
     if not varied:
-        raise DataError(f"the target {target!r} is constant, so there is nothing to explain")
+        label = products.spec.variables[target].label
+        raise DataError(f"the target {label!r} is constant, so there is nothing to explain")

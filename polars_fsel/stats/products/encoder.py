@@ -1,7 +1,7 @@
 """From a batch of rows to raw columns: numbers less their origins, flags for gaps, and levels."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from itertools import product
 from typing import NamedTuple
 
@@ -25,6 +25,14 @@ class RawColumns(NamedTuple):
     sparse_keys: list[Key]
     sparse: sparse.csr_array | None  # by (row, column)
 
+    def to_rows(self, index: Mapping[Key, int]) -> Array:
+        """One dense array by (row, column), with the columns where `index` puts them."""
+        columns = np.zeros((len(index), self.dense.shape[1]))
+        columns[[index[key] for key in self.dense_keys]] = self.dense
+        if self.sparse is not None:
+            columns[[index[key] for key in self.sparse_keys]] = self.sparse.T.toarray()
+        return columns.T
+
 
 class _Slot(NamedTuple):
     """Sparse columns of which each row has exactly one."""
@@ -47,6 +55,7 @@ class BatchEncoder:
             *([] if spec.weights is None else [spec.weights]),
         ]
         self._interactions = [term for term in spec.terms if len(term) > 1]
+        self.has_interactions = bool(self._interactions)
         self._value_keys = [ONE, *(((name, VALUE),) for name in self.numbers)]
         self._plain = source.are_plain(self.numbers)
         self.width = len(self.numbers) + len(self._interactions)

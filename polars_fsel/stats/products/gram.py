@@ -47,7 +47,7 @@ class Gram:
         """The block's matrix, grown to hold every column."""
         size, matrix = len(self.index), self.matrices.get(label, np.zeros((0, 0)))
         if matrix.shape[0] < size:
-            check_square(size, len(self.matrices.keys() | {label}))
+            check_square(size, len(self.matrices) + (label not in self.matrices))
             matrix = self.matrices[label] = np.pad(matrix, (0, size - len(matrix)))
         return cast(Array, matrix)
 
@@ -134,7 +134,8 @@ class GramReducer(TaskReducer[Gram, Gram]):
         products: Matrix = dense @ dense.T
         if levels is not None:
             mixed, among_levels = levels.T @ dense.T, levels.T @ levels
-            if len(mixed) <= max(_DENSE_LEVELS, len(dense)):
+            mostly_filled = 8 * among_levels.nnz > len(mixed) ** 2
+            if mostly_filled or len(mixed) <= max(_DENSE_LEVELS, len(dense)):
                 products = np.block([[products, mixed.T], [mixed, among_levels.toarray()]])
             else:
                 corners = [[products, mixed.T], [mixed, among_levels]]
@@ -155,8 +156,8 @@ class GramReducer(TaskReducer[Gram, Gram]):
         total.add(later)
 
         total.unmultiplied += later.unmultiplied
-        rows = sum(total.counts.values()) + sum(batch.height for _, batch in total.unmultiplied)
-        if total.unmultiplied and rows > self._most_unmultiplied:
+        rows = sum(batch.height for _, batch in total.unmultiplied)
+        if rows and (total.counts or rows > self._most_unmultiplied):
             blocks, total.unmultiplied = total.unmultiplied, []
             tasks = self._multiplications(drain(blocks), total)
             threaded(lambda task: task(), tasks, partial(self.merge, total))

@@ -46,7 +46,7 @@ def polars_gram(
         )
     origins = dict(zip(encoder.numbers, np.nan_to_num(layout.origins).tolist(), strict=True))
     work = partial(_of_part, splitter, layout.index, origins, preconditioner)
-    offsets = part_offsets(source) if splitter.by_position else [0] * len(source.parts)
+    offsets = part_offsets(source, splitter.by_position)
     total = Gram(layout.origins, dict(layout.index), past_limit=layout.past_limit)
     for gram in each_part(source, work, offsets):
         with np.errstate(all="ignore"):

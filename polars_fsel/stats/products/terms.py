@@ -9,8 +9,10 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 from scipy import sparse
 
+from polars_fsel.core.arguments import label_of
 from polars_fsel.core.columns import IntoColumn, col, unused_name
 from polars_fsel.core.errors import DataError
 from polars_fsel.scan.source import Source
@@ -45,6 +47,8 @@ class Variable:
     roots: tuple[str, ...] | None = None
     """For an expression, the columns that it reads."""
     expression: pl.Expr | None = field(default=None, compare=False)
+    row_by_row: bool = field(default=True, compare=False)
+    """Whether the expression's value for a row depends on that row alone."""
 
     @classmethod
     def of(cls, source: Source, name: str) -> "Variable":
@@ -54,7 +58,13 @@ class Variable:
             unit = f"{type(dtype).__name__} {getattr(dtype, 'time_unit', '')}".strip()
         order = tuple(dtype.categories) if isinstance(dtype, pl.Enum) else ()
         roots = None if expression is None else tuple(source.roots(name))
-        return cls(name, source.is_text(name), name in source.named, unit, order, roots, expression)
+        row_by_row = expression is None or source.is_row_by_row(name)
+        text, named = source.is_text(name), name in source.named
+        return cls(name, text, named, unit, order, roots, expression, row_by_row)
+
+    @property
+    def label(self) -> str:
+        return label_of(self.name, self.expression)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -65,7 +75,7 @@ class Variable:
         return self.name if self.expression is None else self.expression.alias(self.name)
 
     def require_row_by_row(self, purpose: str) -> None:
-        if self.expression is not None and not self.expression.meta.is_row_separable():
+        if not self.row_by_row:
             raise DataError(
                 f"cannot {purpose}: the expression for {self.name!r} depends on other rows, as a "
                 "mean or a rank does, so it would differ on new ones. Write its constants out, or "
@@ -86,7 +96,27 @@ class Variable:
         if self.unit:
             kind, *unit = self.unit.split()
             values = values.cast(getattr(pl, kind)(*unit))
-        return values.cast(pl.Float64).fill_nan(None)
+        return values.cast(pl.Float64, strict=False).fill_nan(None)
+
+    def kind_check(self) -> pl.Expr:
+        """Null, or an error if a value arrives as another kind than the model saw.
+
+        A native expression has no other way to raise than to cast its message to a number.
+        """
+        values = col(self.name) if self.expression is None else self.expression
+        if self.text:
+            kind, suits = "text", cs.string() | cs.categorical() | cs.enum()
+        elif self.unit.startswith("Duration"):
+            kind, suits = "a duration", cs.duration()
+        elif self.unit:
+            kind, suits = "a date", cs.date() | cs.datetime()
+        else:
+            kind, suits = "a number", cs.numeric() | cs.boolean() | cs.time()
+        message = (
+            f"{self.label!r} must be {kind}, as it was in the fit. Read it with `schema_overrides=`"
+        )
+        wrong = pl.when(values.is_not_null()).then(pl.lit(message))
+        return pl.when(~pl.dtype_of(values).matches(suits)).then(wrong).cast(pl.Float64)
 
     def sorted_levels(self, levels: Iterable[str | None]) -> list[str | None]:
         place = {level: index for index, level in enumerate(self.order)}

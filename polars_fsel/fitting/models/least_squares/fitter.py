@@ -69,11 +69,11 @@ class LeastSquares:
         return (0, 0.0) if self.held_out is None else (self.held_out.n, self.held_out.weight)
 
     def on_split(self, split: Split, *, screen_again: bool = False) -> "LeastSquares":
-        training, candidates = self.products.only(split.training), self.candidates
+        training, candidates = self.products.pooled(split.training), self.candidates
         if screen_again:
             require_rows(training)
             candidates = replace(candidates, set_aside=training.set_aside())
-        return LeastSquares(training, candidates, self.products.only(split.test))
+        return LeastSquares(training, candidates, self.products.pooled([split.test]))
 
     def fit(self, terms: Sequence[int]) -> LeastSquaresFit:
         return LeastSquaresFit(self._tested.fit(terms), list(terms))
