@@ -1,5 +1,6 @@
 """The columns that names, expressions and selectors stand for."""
 
+import math
 import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
@@ -135,7 +136,7 @@ def display_name(column: Pick, computed: Mapping[str, pl.Expr]) -> str | None:
 def spelling(expression: pl.Expr) -> str:
     """`x.pow(2)` for `pl.col("x") ** 2`."""
     text = re.sub(r'\(col\("(.*?)"\)\)(?= |\])|col\("(.*?)"\)', r"\1\2", str(expression))
-    return re.sub(r"dyn \w+: |[\[\]]", "", text)
+    return re.sub(r"dyn \w+: |[\[\]]", "", text).replace(f"log({math.e})", "log()")
 
 
 def label_of(name: str, expression: pl.Expr | None) -> str:

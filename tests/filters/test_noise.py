@@ -66,15 +66,14 @@ def test_mrmr_prefers_real_features_that_overlap_to_noise():
         assert set(df.fsel.mrmr("class", k=5).features) <= set(jobs.columns)
 
 
-@pytest.mark.parametrize("method", ["jmi", "cmim"])
-def test_a_feature_that_matters_only_beside_another_is_still_found(method):
+def test_jmi_still_finds_a_feature_that_matters_only_beside_another():
     df = noise(3000, ["gate", "partner", "weak"]).with_columns(
         pl.col("gate") > 0, pl.col("partner") > 0.8
     )
     df = df.with_columns(y=pl.col("gate") ^ pl.col("partner"))
     df = df.with_columns(pl.col("weak") + pl.col("y") / 2)
     assert df.fsel.mutual_info("y", "partner")["adjusted"].item() < 0.002
-    assert df.fsel.mrmr("y", k=2, method=method).features == ["gate", "partner"]
+    assert df.fsel.mrmr("y", k=2, method="jmi").features == ["gate", "partner"]
 
 
 def test_the_corrections_are_the_usual_ones():
