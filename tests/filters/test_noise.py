@@ -223,3 +223,17 @@ def test_which_whole_numbers_are_classes(values, test):
     assert (
         df.fsel.profile("y")["note"][0] == f"taken as {'classes' if test == 'anova' else 'numbers'}"
     )
+
+
+@pytest.mark.parametrize("criterion", ["auto", "cv"])
+def test_lasso_reaches_a_late_signal_without_a_wide_noise_term(criterion):
+    df = noise(3000, "abe").with_columns(b=pl.col("a") + pl.col("b") / 20)
+    df = df.select(
+        "a",
+        "b",
+        junk=pl.format("k{}", pl.int_range(3000) % 150),
+        y=5 * pl.col("a") - 4 * pl.col("b") + pl.col("e"),
+    )
+    result = df.fsel.lasso("y", criterion=criterion)
+    assert set(result.features) == {"a", "b"}
+    assert "junk" in result.path["features"][-1]

@@ -1,21 +1,34 @@
 """The lasso as a search: each set of terms on its path is refitted and judged."""
 
+from collections.abc import Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from itertools import compress
 from typing import Unpack
 
+import numpy as np
+
 from polars_fsel.core.columns import IntoColumn
+from polars_fsel.core.numerics import Array
 from polars_fsel.fitting.arguments.options import ModelOptions, Options
 from polars_fsel.fitting.arguments.stand_in import ModelData, takes_cross_products
 from polars_fsel.fitting.arguments.terms import IntoTerms
 from polars_fsel.fitting.models.constraints import Constraints
 from polars_fsel.fitting.models.criteria import Criterion
-from polars_fsel.fitting.models.fitter import Fitter
-from polars_fsel.fitting.models.scorers import Scorer
-from polars_fsel.fitting.search.base import OUT_OF_ROWS, Path, Search, reached_max_features
+from polars_fsel.fitting.models.fitter import Fitter, SteppingFit
+from polars_fsel.fitting.models.scorers import CriterionScorer, Scorer
+from polars_fsel.fitting.search.base import (
+    NO_TERMS,
+    OUT_OF_ROWS,
+    Path,
+    Search,
+    reached_max_features,
+)
 from polars_fsel.fitting.search.request import SearchRequest
 from polars_fsel.fitting.search.result import SearchResult, run_search
 from polars_fsel.scan.progress import progress
+
+_NARROW = 2  # columns, as for a number with gaps
 
 
 @takes_cross_products
@@ -33,7 +46,8 @@ def lasso(
 ) -> SearchResult:
     """Follow the exact lasso path on standardised columns; refit and judge each active set.
 
-    A term is active when any of its columns is, and `include` is not penalised. `.path` has
+    A term is active when any of its columns is, and one of over two columns joins the refit once
+    it also improves the criterion. `include` is not penalised. `.path` has
     `alpha`, the penalty at which each set begins. "cv" chooses the size by repeating the path in
     each fold. See `ModelOptions` for weights, folds and missing values.
 
@@ -59,8 +73,7 @@ class Lasso(Search):
         refit, path = fitter.start(constraints.include), Path("the path is complete")
         path.append(refit.terms, refit.deviance, refit.rank, alpha=None)
         with progress("Searching", "steps") as advance:
-            for penalty, active in fitter.lasso_path(constraints.include):
-                terms = constraints.with_parents([*constraints.include, *active])
+            for penalty, terms in _sets_to_refit(fitter, constraints, scorer):
                 if len(terms) > constraints.max_terms:
                     path.stop_reason = reached_max_features(constraints)
                     break
@@ -72,3 +85,45 @@ class Lasso(Search):
                     path.append(refit.terms, refit.deviance, refit.rank, alpha=penalty)
                 advance(1)
         return path
+
+
+def _sets_to_refit(
+    fitter: Fitter, constraints: Constraints, scorer: Scorer | None
+) -> Iterator[tuple[float, list[int]]]:
+    """The active terms along the path, less the wide ones that do not yet pay for themselves.
+
+    Among many levels, one is active early by chance, and would bring the whole term into every
+    later model. What never pays comes last, at a penalty of 0.
+    """
+    wide = set(np.flatnonzero(fitter.widths > _NARROW).tolist()) - set(constraints.include)
+    fit = fitter.start([]) if wide else None
+    active: list[int] = []
+    terms: list[int] = []
+    for penalty, now in fitter.lasso_path(constraints.include):
+        if set(now) != set(active):
+            active = list(dict.fromkeys(now))
+            terms = constraints.with_parents(
+                [*constraints.include, *(t for t in active if t not in wide)]
+            )
+            waiting = [term for term in active if term in wide and term not in terms]
+            if waiting and fit is not None:
+                fit.become(terms)
+                paying = list(compress(waiting, _pays(fitter, scorer, fit, np.array(waiting))))
+                wide.difference_update(paying)
+                terms = constraints.with_parents([*terms, *paying])
+            yield penalty, terms
+    for term in [term for term in active if term not in terms]:
+        terms = constraints.with_parents([*terms, term])
+        yield 0.0, terms
+
+
+def _pays(fitter: Fitter, scorer: Scorer | None, fit: SteppingFit, terms: Array) -> Array:
+    """Which additions improve the criterion; or AIC, if that is no formula in the deviance."""
+    moves = fit.weigh(NO_TERMS, terms)
+    deviance, rank = np.append(fit.deviance, moves.deviance), np.append(fit.rank, moves.rank)
+    if isinstance(scorer, CriterionScorer):
+        scores = scorer.score(deviance, rank)
+    else:
+        with np.errstate(divide="ignore"):
+            scores = fitter.family.minus_two_log_likelihood(deviance, fitter.n) + 2 * rank
+    return np.asarray(scores[1:] < scores[0])
