@@ -237,3 +237,9 @@ def test_lasso_reaches_a_late_signal_without_a_wide_noise_term(criterion):
     result = df.fsel.lasso("y", criterion=criterion)
     assert set(result.features) == {"a", "b"}
     assert "junk" in result.path["features"][-1]
+
+
+def test_rfe_does_not_keep_both_of_two_near_copies():
+    chosen = set(dataset("modeldata", "mlc_churn").fsel.rfe("churn").features)
+    assert len(chosen & {"total_day_minutes", "total_day_charge"}) == 1
+    assert "total_intl_calls" in chosen

@@ -9,6 +9,8 @@ from polars_fsel.core.numerics import Array
 from polars_fsel.fitting.models.fitter import Moves
 from polars_fsel.stats.qr import UpdatableQR
 
+_NEAR_COPY = 100  # A variance inflation past which a slope says little of its term.
+
 
 @dataclass(frozen=True)
 class LeastSquaresFit:
@@ -66,10 +68,15 @@ class SteppingLeastSquaresFit(LeastSquaresFit):
         problem = self.qr.problem
         slopes = np.zeros(len(problem.norms))
         slopes[self.qr.basis] = self.qr.coefficients()
-        spreads = np.abs(slopes * problem.norms)[problem.firsts[terms]]
+        spreads, sizes = np.abs(slopes * problem.norms)[problem.firsts[terms]], np.ones(len(terms))
         for index in np.flatnonzero(problem.widths[terms] > 1):
             columns = problem.terms[terms[index]]
-            # Chance alone gives each column some variance, so take the mean over them.
-            spread = np.linalg.norm(problem.matrix[:, columns] @ slopes[columns])
-            spreads[index] = spread / max(int(np.count_nonzero(slopes[columns])), 1) ** 0.5
-        return np.asarray(spreads / problem.norms[-1])
+            spreads[index] = np.linalg.norm(problem.matrix[:, columns] @ slopes[columns])
+            sizes[index] = max(int(np.count_nonzero(slopes[columns])), 1)
+        # Near-copies have huge parts that cancel, so such a term counts for what it alone adds.
+        # An exact copy has no slope, and leaves before any of them.
+        if spreads.all():
+            alone = np.sqrt(np.maximum(self.qr.removals(terms).rss - self.qr.rss, 0))
+            spreads = np.where(spreads**2 > _NEAR_COPY * alone**2, alone, spreads)
+        # Chance gives each parameter some variance, so take the mean over them.
+        return np.asarray(spreads / np.sqrt(sizes) / problem.norms[-1])
