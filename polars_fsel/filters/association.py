@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import compress
 
 import numpy as np
@@ -11,41 +12,57 @@ from polars_fsel.core.numerics import Array
 from polars_fsel.core.pvalues import q_values
 from polars_fsel.filters.report import refuse_bad_data, require_two_rows, unscored
 from polars_fsel.results.selection import no_features
-from polars_fsel.scan.driver import count_rows, scan
+from polars_fsel.scan.driver import count_rows
 from polars_fsel.scan.source import Source
 from polars_fsel.scores.anova import anova_score
 from polars_fsel.scores.r2 import r2_score
+from polars_fsel.scores.rank import rank_score
 from polars_fsel.stats.chi_square import chi2_test
 from polars_fsel.stats.contingency import Contingency
 from polars_fsel.stats.counts import BinnedColumns
 from polars_fsel.stats.pairs import filled_correlations
-from polars_fsel.tables.builder import CONSTANT, CONSTANT_TARGET
+from polars_fsel.stats.task import Task
+from polars_fsel.tables.builder import CONSTANT, CONSTANT_TARGET, ScoreTable
+
+UNRELATED = "no relation to the target beyond chance"
 
 _PREFETCH = 32
+_FEW_ROWS = 10_000  # Below this, a test of binned numbers misses much that a line would show.
 _FALSE_DISCOVERIES = 0.05
 _BEYOND_DOUBT = 0.001  # The chance that any noise passes for such a relation.
 _ROUGH = 20.0  # rows in a cell, past which a series gives chance information to about 0.1%
 
 
 def measures(
-    source: Source, classes: bool, bins: int | None, *, counts: bool | None
+    source: Source,
+    classes: bool,
+    bins: int | None,
+    *,
+    counts: bool | None,
+    adjusted: bool,
+    k: int = 1,
 ) -> "Linear | Information":
-    """Counts or correlations, as asked; or if `counts` is None, counts only for categories."""
+    """Counts or correlations, as asked; or if `counts` is None, counts only if text needs them.
+
+    Counts see less in a number than correlations do. So text that is set aside does not change the
+    method, nor, if `adjusted` and there are `k` numbers, does text that is unrelated to the target.
+    """
     texts = [name for name in source.features if source.is_text(name)]
     set_aside: dict[str, str] = {}
     if counts is None and texts:
-        # Text that is set aside, such as an ID, must not change the method.
-        of_text = replace(source, features=texts)
-        census = scan(of_text, of_text.census_reducer())
-        census.refuse_misread()
-        set_aside = {
-            name: CONSTANT if census.level_count(name) else "all missing"
-            for name in texts
-            if len(census.levels[name]) < 2
-        }
-        set_aside |= of_text.set_aside(census)
+        scores = _rank(source, texts, classes)
+        refuse_bad_data(scores)
+        set_aside = unscored(scores)
+        if adjusted and len(source.features) - len(texts) >= k:
+            unrelated = scores["p_value"][:, 0] * len(source.features) > _FALSE_DISCOVERIES
+            set_aside |= dict.fromkeys(compress(texts, unrelated), UNRELATED)
         counts = len(set_aside) < len(texts)
     return Information(source, classes, bins) if counts else Linear(source, classes, set_aside)
+
+
+def _rank(source: Source, names: list[str], classes: bool) -> ScoreTable:
+    task: Task = "classification" if classes else "regression"
+    return rank_score(task).compute(replace(source, features=names))
 
 
 def doubt(p: Array) -> Array:
@@ -103,7 +120,7 @@ class Information:
 
     def __init__(self, source: Source, classes: bool, bins: int | None) -> None:
         assert source.target is not None
-        names, self.target = source.features, source.target
+        names, self.target, self._classes = source.features, source.target, classes
         self._binned = BinnedColumns.of(
             source, names, count_rows(source), bins, target_is_classes=classes, own_rows=False
         )
@@ -125,8 +142,16 @@ class Information:
         self.set_aside = {name: reasons[name] for name in names if name in reasons}
         self.names = _usable(source, self.set_aside)
         self.with_target = Contingency.of([counts[name] for name in self.names], skip_missing=False)
-        self.p = np.exp(chi2_test(self.with_target).log_p)
         self.target_size = counts[names[0]].width
+
+    @cached_property
+    def p(self) -> Array:
+        """Of each feature's relation to the target."""
+        p = np.exp(chi2_test(self.with_target).log_p)
+        if self.census.rows >= _FEW_ROWS:
+            return np.asarray(p)
+        by_rank = _rank(self.source, self.names, self._classes)["p_value"][: len(p), 0]
+        return np.asarray(np.minimum(2 * np.fmin(p, by_rank), 1))  # The better of two tries.
 
     def between(
         self, feature: int, others: Sequence[int] | Array, *, jointly: bool = False

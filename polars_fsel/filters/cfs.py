@@ -11,7 +11,14 @@ import polars as pl
 from polars_fsel.core.columns import Data, IntoColumn, IntoColumns
 from polars_fsel.core.errors import check_count, check_flag
 from polars_fsel.core.numerics import Array
-from polars_fsel.filters.association import Information, Linear, chance_of, doubt, measures
+from polars_fsel.filters.association import (
+    UNRELATED,
+    Information,
+    Linear,
+    chance_of,
+    doubt,
+    measures,
+)
 from polars_fsel.filters.report import selection
 from polars_fsel.results.selection import Selection
 from polars_fsel.scan.resolve import resolve
@@ -52,13 +59,12 @@ def cfs(
     source.require_target_apart()
     check_task(source, task)
     classes = target_is_classes(source, task)
-    measure = measures(source, classes, bins, counts=True if classes else None)
+    measure = measures(source, classes, bins, counts=True if classes else None, adjusted=adjusted)
     excluded = dict(measure.set_aside)
-    related = doubt(measure.p) < 2
-    # With too few rows for any evidence, the merit must decide alone.
-    related |= not adjusted or not related.any()
+    related = doubt(measure.p) < 2 if adjusted else np.ones(len(measure.names), bool)
+    related |= not related.any()  # With too few rows for any evidence, the merit decides alone.
     for index in np.flatnonzero(~related):
-        excluded[measure.names[index]] = "no relation to the target beyond chance"
+        excluded[measure.names[index]] = UNRELATED
     kept = np.flatnonzero(related)
     names = [measure.names[index] for index in kept]
     if isinstance(measure, Linear):

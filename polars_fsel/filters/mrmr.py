@@ -40,7 +40,7 @@ def mrmr(
     With chosen features s, a candidate x scores, by `method`:
 
     - "correlation": F / mean abs(r(x, s)). "auto" takes this for numbers.
-    - "mutual_info": I(x; y) − mean I(x; s). "auto" takes this otherwise.
+    - "mutual_info": I(x; y) − mean I(x; s). "auto" takes this if text relates to the target.
     - "jmi": Σ I(x, s; y).
     - "cmim": the least of I(x; y) and each I(x; y | s).
 
@@ -72,7 +72,7 @@ def mrmr(
     check_task(source, task)
     classes = target_is_classes(source, task)
     counts = None if method == "auto" else method != "correlation"
-    measure = measures(source, classes, bins, counts=counts)
+    measure = measures(source, classes, bins, counts=counts, adjusted=adjusted, k=k)
     scorer: _Quotient | _Counts
     if isinstance(measure, Linear):
         scorer, name = _Quotient(measure, adjusted), "correlation"
@@ -132,7 +132,8 @@ class _Quotient:
 class _Counts:
     def __init__(self, information: Information, method: str, k: int, adjusted: bool) -> None:
         self._information, self._method, self._k, self._adjusted = information, method, k, adjusted
-        self.names, self.p = information.names, information.p.copy()
+        self.names = information.names
+        self.p = information.p.copy() if adjusted else np.zeros(len(self.names))
         tables = information.with_target
         self.relevance = np.maximum(tables.information() - chance_of(tables, adjusted), 0)
         self._total = self.relevance.copy() if method == "cmim" else np.zeros(len(self.names))

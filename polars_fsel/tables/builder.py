@@ -98,11 +98,12 @@ class ScoreTable:
                 field: np.pad(values, ((0, len(extra)), (0, 0)), constant_values=np.nan)
                 for field, values in self._values.items()
             }
-        for name, reason in self.source.set_aside(self.census).items():
-            self.void(name, reason)
-        for name, problem in misread.items():
-            for feature in self.features if name == self.source.target else [name]:
-                self.void(feature, problem)
+        # The census may be of more columns than this table has.
+        reasons = self.source.set_aside(self.census) | misread
+        of_target = None if self.source.target is None else misread.get(self.source.target)
+        for name in self.features if reasons else ():
+            if reason := of_target or reasons.get(name):
+                self.void(name, reason)
 
     def _code(self, text: str) -> int:
         if text not in self._texts:

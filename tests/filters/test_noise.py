@@ -78,7 +78,7 @@ def test_jmi_still_finds_a_feature_that_matters_only_beside_another():
 
 def test_the_corrections_are_the_usual_ones():
     df = mixed(400).select("g", "b", "a", y=(pl.col("y") > 0).cast(str))
-    first = df.fsel.mrmr("y", k=1).path.row(0, named=True)
+    first = df.fsel.mrmr("y", k=1, method="mutual_info").path.row(0, named=True)
     assert first["relevance"] == approx(df.fsel.mutual_info("y")["adjusted"][0], 1e-3)
     merit = df.fsel.cfs("y").path["merit"][1]
     assert merit == approx(adjusted_mutual_info_score(classes(df["a"]), df["y"]), 1e-3)
@@ -243,3 +243,12 @@ def test_rfe_does_not_keep_both_of_two_near_copies():
     chosen = set(dataset("modeldata", "mlc_churn").fsel.rfe("churn").features)
     assert len(chosen & {"total_day_minutes", "total_day_charge"}) == 1
     assert "total_intl_calls" in chosen
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_unrelated_text_does_not_cost_a_small_table_its_signals(seed):
+    air = dataset("datasets", "airquality")
+    df = air.hstack(noise(153, 20, seed)).with_columns(text=pl.format("k{}", pl.int_range(153) % 2))
+    assert "Wind" in df.fsel.cfs("Ozone").features
+    for method in ("auto", "mutual_info"):
+        assert {"Temp", "Wind"} <= set(df.fsel.mrmr("Ozone", k=3, method=method).features)
