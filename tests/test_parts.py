@@ -229,7 +229,8 @@ def test_parts_may_differ_in_type_and_order_of_columns():
     parts = [
         df[:30].cast({"b": pl.Int8, "g": pl.Enum([*"pqr"])}).with_columns(unused=pl.lit([1])),
         df[30:60].select(reversed(df.columns)).lazy(),
-        df[60:].with_columns(c=None),
+        df[60:75].with_columns(c=None),
+        df[75:].with_columns(c=pl.lit(None, str)),
     ]
     for run in (call("rank", "y", [*"abcg"]), call("fit", "y", [*"abcg"])):
         assert_same(tables(run(parts)), tables(run(df)))
@@ -239,7 +240,12 @@ def test_parts_may_differ_in_type_and_order_of_columns():
     ("change", "message"),
     [
         (lambda df: df.drop("b"), "part 1 .*no column 'b'"),
-        (lambda df: df.cast({"b": str}), "part 1 .*'b' is String here, and Float64"),
+        (
+            lambda df: df.with_columns(b=pl.date(2024, 1, 1)),
+            "part 1 .*'b' is Date here, and Float64",
+        ),
+        (lambda df: df.with_columns(b=pl.lit("?")).lazy(), r"(?s)part 1 .*'b'.*\?"),
+        (lambda df: df.with_columns(b=pl.lit("?")), r"(?s)part 1 .*'b'.*\?"),
         (lambda df: df.to_numpy(), "part 1 .*expected a Polars"),
     ],
 )

@@ -67,7 +67,10 @@ def conform(part: Frame, schema: Mapping[str, pl.DataType]) -> Frame:
             raise not_found(name, own)
         if own[name] != dtype:
             if _supertype(dtype, own[name]) is None:
-                raise ColumnTypeError(f"{name!r} is {own[name]} here, and {dtype} in another part")
+                raise ColumnTypeError(
+                    f"{name!r} is {own[name]} here, and {dtype} in another part. "
+                    "Read all the parts with the same `schema_overrides=`"
+                )
             casts.append(col(name).cast(dtype))
     return part.with_columns(casts) if casts else part
 
@@ -88,6 +91,8 @@ def _supertype(a: pl.DataType, b: pl.DataType) -> pl.DataType | None:
         return b if a == pl.Null else a
     if kind_of(a) == kind_of(b) == "categorical":
         return pl.String()
+    if pl.String in (a, b) and (a.is_numeric() or b.is_numeric()):
+        return pl.Float64()  # A column that is blank throughout one CSV file is read as String.
     if kind_of(a) == kind_of(b) == "numeric" and not (a.is_temporal() or b.is_temporal()):
         both = [pl.DataFrame(schema={"x": dtype}) for dtype in (a, b)]
         return pl.concat(both, how="vertical_relaxed").dtypes[0]
