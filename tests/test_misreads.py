@@ -10,7 +10,7 @@ from polars.testing import assert_frame_equal
 from pytest import approx
 
 import polars_fsel as fsel
-from tests.support import by_feature, collected, mixed, noise
+from tests.support import by_feature, collected, dataset, mixed, noise
 
 ROW = pl.int_range(pl.len())
 
@@ -184,3 +184,16 @@ def test_predict_refuses_a_column_of_another_kind():
     assert_frame_equal(alike.select(prediction), df.select(prediction))
     blank = [df.with_columns(a=pl.lit(None, dtype)).select(prediction) for dtype in (str, float)]
     assert_frame_equal(*blank)
+
+
+@pytest.mark.parametrize("codes", [[999, 998], [999, 777], [-9, -8, -7]])
+def test_profile_points_out_several_codes(codes):
+    ages = pl.DataFrame({"age": [*range(18, 90)] * 3 + codes * 4})
+    assert ages.fsel.profile()["note"].item().startswith(" or ".join(map(str, codes)))
+
+
+@pytest.mark.parametrize(("package", "name"), [("AER", "Affairs"), ("MASS", "Boston")])
+def test_a_top_category_is_no_code_for_a_gap(package, name):
+    assert (
+        dataset(package, name).fsel.profile()["note"].null_count() == dataset(package, name).width
+    )

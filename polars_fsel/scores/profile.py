@@ -83,14 +83,18 @@ def _note(
         with_gaps = "one value and gaps, which the filters and models tell apart"
         constant = CONSTANT if extremes.n == census.rows else with_gaps
         return INFINITE if not extremes.is_finite else constant if levels else "all missing"
-    if levels > _FEW_VALUES and (code := extremes.outlying_code()):
-        return (
-            f"{code[0]:.10g} occurs {code[1]:,} times, far outside the other values. "
-            "If it stands for a gap, replace it with null"
-        )
+    notes = []
     if is_target:
         classes = names_classes(distinct.dtype) or are_class_codes(floats(distinct), extremes.n)
-        return "taken as " + ("classes" if classes else "numbers")
+        notes.append("taken as " + ("classes" if classes else "numbers"))
+    if levels > _FEW_VALUES and (found := extremes.outlying_codes()):
+        codes, repeats = " or ".join(f"{code + 0:.10g}" for code in found[0]), found[1]
+        notes.append(
+            f"{codes} occurs {repeats:,} times, far outside the other values. "
+            "If it stands for a gap, replace it with null"
+        )
+    if notes:
+        return "; ".join(notes)
     if is_text and (
         reason := DATES_AS_TEXT if name in census.dates else names_or_ids(levels, census.rows)
     ):

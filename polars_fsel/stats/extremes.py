@@ -1,5 +1,6 @@
 """The ends of a column's range, and whether it rises in every row."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -9,26 +10,28 @@ from polars_fsel.core.numerics import Array
 from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.reducer import ColumnReducer
 
+_MOST_CODES = 3
+_LIKE_A_CODE = re.compile(r"0|-\d+|9+\d|8{2,}|7{2,}|6{3,}")
+
 
 class End(NamedTuple):
-    """The least value, how often it occurs, and the next above it."""
+    """The few least values, in order, and how often each occurs."""
 
-    value: float = np.inf
-    repeats: int = 0
-    next: float = np.inf
+    values: Array = np.zeros(0)
+    repeats: Array = np.zeros(0)
 
     @classmethod
     def of(cls, values: Array) -> "End":
-        least = values.min()
-        others = values != least
-        repeats = len(values) - int(np.count_nonzero(others))
-        return cls(least, repeats, np.where(others, values, np.inf).min())
+        early = np.unique(values[:1000])  # These bound the least, and so spare a sort of all.
+        if len(early) > _MOST_CODES:
+            values = values[values <= early[_MOST_CODES]]
+        least, repeats = np.unique(values, return_counts=True)
+        return cls(least[: _MOST_CODES + 1], repeats[: _MOST_CODES + 1])
 
     def merge(self, other: "End") -> "End":
-        low, high = sorted([self, other])
-        if low.value == high.value:
-            return End(low.value, low.repeats + high.repeats, min(low.next, high.next))
-        return End(low.value, low.repeats, min(low.next, high.value))
+        least, places = np.unique(np.append(self.values, other.values), return_inverse=True)
+        repeats = np.bincount(places, np.append(self.repeats, other.repeats))
+        return End(least[: _MOST_CODES + 1], repeats[: _MOST_CODES + 1])
 
 
 class Extremes(NamedTuple):
@@ -40,22 +43,24 @@ class Extremes(NamedTuple):
 
     @property
     def is_finite(self) -> bool:
-        return -np.inf not in (self.low.value, self.negated_high.value)
+        return bool(np.isfinite(np.append(self.low.values, self.negated_high.values)).all())
 
-    def outlying_code(self) -> tuple[float, int] | None:
-        """A repeated value far outside the rest, such as -200 or 9999, and its count."""
+    def outlying_codes(self) -> tuple[list[float], int] | None:
+        """Repeated values far outside the rest, such as -200 or 998 and 999, and their count."""
         for sign, end, other in (
             (1, self.low, self.negated_high),
             (-1, self.negated_high, self.low),
         ):
-            spread = -other.value - end.next  # of the rest
-            lone_negative = sign == 1 and end.value < 0 <= end.next
-            if (
-                end.repeats > 2
-                and spread > 0
-                and (end.next - end.value > spread / 2 or lone_negative)
-            ):
-                return sign * end.value, end.repeats
+            for count in range(1, len(end.values)):
+                codes, rest = (sign * end.values[:count]).tolist(), end.values[count]
+                gap, spread = rest - end.values[count - 1], -other.values[0] - rest
+                usual = all(_LIKE_A_CODE.fullmatch(f"{code + 0:.10g}") for code in codes)
+                # -1 in a column that is never otherwise negative needs no distance.
+                only_negatives = sign == 1 and codes[-1] < 0 <= rest and (count == 1 or gap > 1)
+                is_far = gap > 3 * spread or (usual and (gap > spread / 2 or only_negatives))
+                repeats = int(end.repeats[:count].sum())
+                if is_far and repeats > 2 * count and spread > 0:
+                    return codes, repeats
         return None
 
 
@@ -79,5 +84,7 @@ class ExtremesReducer(ColumnReducer[Extremes]):
             n=total.n + later.n,
             low=total.low.merge(later.low),
             negated_high=total.negated_high.merge(later.negated_high),
-            rises=total.rises and later.rises and -total.negated_high.value < later.low.value,
+            rises=total.rises
+            and later.rises
+            and -total.negated_high.values[0] < later.low.values[0],
         )
