@@ -26,7 +26,7 @@ NUMERIC: tuple[Kind, ...] = ("numeric",)
 ANY_KIND: tuple[Kind, ...] = ("numeric", "categorical")
 
 EXACT_INTEGERS = 2**53  # Float64 holds every integer below this.
-LONG_INTEGERS = {pl.Int64, pl.UInt64, pl.Int128, pl.UInt128}
+LONG_INTEGERS: set[type] = {pl.Int64, pl.UInt64, pl.Int128, pl.UInt128}
 
 MAX_LABELS = 32
 MAX_ANY_CODES = 10  # More whole numbers than this are codes only if they count up from 0 or 1.

@@ -134,7 +134,7 @@ def _batches(part: Source, reducer: Reducer[S, Any], start: int) -> Generator[Ba
     if isinstance(frame, pl.DataFrame):  # Slices cost no memory, and fewer cost less time.
         size, height = frame.height if reducer.holds_rows else 4 * size, frame.height
         frame = frame if frame.columns == names else frame[names]
-    elif len(names) < len(frame.collect_schema()):
+    elif len(names) < len(part.dtypes):
         frame = frame.select(cs.by_name(names))
     with (
         stream(frame, size, is_fast=reducer.is_fast) as frames,

@@ -6,6 +6,7 @@ A state must pickle, and be keyed by the data's values, so that one made on anot
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any, Generic, TypeVar, cast
 
 from polars_fsel.scan.batch import Batch
@@ -121,7 +122,7 @@ class Together(TaskReducer[dict[int, Any], list[Any]]):
         self.reducers = reducers
         # The widest comes first, and so usually finds the batch's columns in its own order.
         widest_first = sorted(reducers, key=lambda reducer: -len(reducer.columns))
-        self.columns = [name for reducer in widest_first for name in reducer.columns]
+        self.columns = list(chain.from_iterable(reducer.columns for reducer in widest_first))
         self.needs_positions = any(reducer.needs_positions for reducer in reducers)
         self.is_fast = all(reducer.is_fast or not reducer.columns for reducer in reducers)
         self.holds_rows = any(reducer.holds_rows for reducer in reducers)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
+from itertools import compress
 
 import polars as pl
 
@@ -154,12 +155,21 @@ class Source:
 
         A model counts its features' levels itself, and needs its numbers as they are.
         """
-        used = list(dict.fromkeys(self.features + ([] if self.target is None else [self.target])))
-        kinds = list(map(KINDS.get, map(type, map(self.dtypes.__getitem__, used))))
-        text = [name for name, kind in zip(used, kinds, strict=True) if kind == "categorical"]
-        numbers = [name for name, kind in zip(used, kinds, strict=True) if kind == "numeric"]
-        integers = [name for name in numbers if type(self.dtypes[name]) in LONG_INTEGERS]
+        used = self.features
+        if self.target is not None and self.target not in used:
+            used = [*used, self.target]
+        types = list(map(type, map(self.dtypes.__getitem__, used)))
+        distinct = set(types)  # A wide frame has few, which saves most passes over its names.
+
+        def of_types(wanted: set[type]) -> list[str]:
+            if distinct <= wanted or distinct.isdisjoint(wanted):
+                return used[:] if distinct <= wanted else []
+            return list(compress(used, map(wanted.__contains__, types)))
+
+        text_types = {dtype for dtype in distinct if KINDS[dtype] == "categorical"}
+        text, numbers = of_types(text_types), of_types(distinct - text_types)
         del numbers[_SUMMED_COLUMNS:-_SUMMED_COLUMNS]
+        integers = of_types(LONG_INTEGERS)
         keys = {name for names in self.roles.values() for name in names}
         return CensusReducer(
             counted=[name for name in text if name == self.target or not for_model],

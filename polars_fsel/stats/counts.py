@@ -112,7 +112,8 @@ class BinnedColumns:
             new = [name for name in dict.fromkeys([*run, *source.required]) if name not in held]
             held.update(zip(new, per_column(partial(encode, rows), new, rows.height), strict=True))
             if rebinned is not None:
-                target_coders |= _target_coders(rows, run, rebinned, bins[rebinned])
+                gappy = [name for name in run if held[name].values.min(initial=1) == 0]
+                target_coders |= _target_coders(rows, gappy, rebinned, bins[rebinned])
         target = None if rebinned is None else rows.column(rebinned)
         return cls(source, census, [], {}, held, target, target_coders)
 

@@ -116,10 +116,14 @@ class MomentReducer(TaskReducer[_State, _State]):
             total.rows = np.pad(total.rows, (0, new))
         total.rows[places] += later.rows
         own = total.packed[:, later.first_column : later.first_column + later.packed.shape[1]]
-        pooled = _pool(
-            Moments(*own[:, :, places]), Moments(*later.packed), paired=self.paired is not None
-        )
-        own[:, :, places] = pooled[: self._fields]
+        earlier = own[:, :, places]
+        if earlier[0].any():
+            pooled = _pool(
+                Moments(*earlier), Moments(*later.packed), paired=self.paired is not None
+            )
+            own[:, :, places] = pooled[: self._fields]
+        else:  # As always for a frame of one batch.
+            own[:, :, places] = later.packed
         return total
 
     def by_group(self, total: _State, groups: Mapping[GroupKey, int]) -> CellMoments:

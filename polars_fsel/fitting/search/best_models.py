@@ -69,7 +69,7 @@ class BestModels:
         for rank, found in enumerate(self._found):
             if found and self._to_lead[rank] >= 0:
                 models = sorted(found, key=lambda model: (len(model), model))
-                order = best_first(np.array([found[model] for model in models]), 0)
+                order = best_first(np.array([found[m] for m in models]), 0) if models[1:] else [0]
                 best += [(models[i], found[models[i]], rank) for i in order[: self._n_best]]
         return best
 

@@ -206,9 +206,13 @@ class Stepwise(Search):
 
         # Try the kinds of move in priority order, skipping models already visited.
         kinds = [(costs_nothing, -outcomes.deviance), (ratings.improves & possible, ratings.keys)]
-        kinds += [(adding & possible, ratings.keys)] * must_add
-        kinds += [(~adding, ratings.keys)] * must_drop
+        if must_add:
+            kinds.append((adding & possible, ratings.keys))
+        if must_drop:
+            kinds.append((~adding, ratings.keys))
         for allowed, keys in kinds:
+            if not allowed.any():
+                continue
             keys = np.where(allowed, keys, np.nan)
             while (best := first_best(keys, ratings.scale)) is not None:
                 if np.isinf(keys[best]):  # Such moves tie; the fewest parameters settle it.
