@@ -10,7 +10,7 @@ import polars as pl
 
 from polars_fsel.core.columns import Data, IntoColumn, IntoColumns
 from polars_fsel.core.errors import check_count, check_flag
-from polars_fsel.core.numerics import Array
+from polars_fsel.core.numerics import TIE, Array, first_best
 from polars_fsel.filters.association import (
     UNRELATED,
     Information,
@@ -26,7 +26,7 @@ from polars_fsel.stats.contingency import Contingency
 from polars_fsel.stats.task import Task, check_task, target_is_classes
 
 _PATIENCE = 5  # Hall's: how many expansions in a row may fail to improve.
-_EXHAUSTIVE = 12  # With so few features, patience without end is cheap.
+_EXHAUSTIVE = 12  # With so few features, every set can be tried.
 
 
 def cfs(
@@ -112,12 +112,11 @@ def _best_first(
     relevance: Array, between: Callable[[int], Array]
 ) -> list[tuple[tuple[int, ...], float]]:
     """Expand the best set not yet expanded, by each feature in turn. Returns the record holders."""
-    exhaustive = len(relevance) <= _EXHAUSTIVE
     records: list[tuple[tuple[int, ...], float]] = [((), 0.0)]
     # Less the merit, rounded so that ties go to small, early sets; size; set; Σ rcf; Σ rff.
     heap: list[tuple[float, int, tuple[int, ...], float, float]] = [(0.0, 0, (), 0.0, 0.0)]
     seen, failures = {frozenset[int]()}, 0
-    while heap and (exhaustive or failures < _PATIENCE):
+    while heap and failures < _PATIENCE:
         _, size, chosen, to_target, within = heapq.heappop(heap)
         withins = within + sum((between(feature) for feature in chosen), np.zeros(len(relevance)))
         merits = np.round((to_target + relevance) / np.sqrt(size + 1 + 2 * withins), 11)
@@ -133,4 +132,19 @@ def _best_first(
                 if merits[feature] > records[-1][1]:
                     records.append((child, float(merits[feature])))
                     failures = 0
+    if len(relevance) <= _EXHAUSTIVE:
+        best = _best_of_all(relevance, np.array([*map(between, range(len(relevance)))]))
+        if best[1] > records[-1][1] + TIE:
+            records.append(best)
     return records
+
+
+def _best_of_all(relevance: Array, between: Array) -> tuple[tuple[int, ...], float]:
+    """The best set and its merit, from those of every set at once."""
+    count = len(relevance)
+    members = np.arange(1, 2**count)[:, None] >> np.arange(count) & 1
+    members = members[np.argsort(members.sum(axis=1), kind="stable")]  # Ties go to small sets.
+    np.fill_diagonal(between, 1)
+    merits = members @ relevance / np.sqrt(np.vecdot(members @ between, members))
+    best = first_best(-merits) or 0
+    return tuple(np.flatnonzero(members[best]).tolist()), float(merits[best])

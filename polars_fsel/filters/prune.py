@@ -1,7 +1,9 @@
 """Dropping features that barely vary, or that repeat others."""
 
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import cache, partial
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -15,7 +17,6 @@ from polars_fsel.filters.report import refuse_bad_data, selection
 from polars_fsel.results.selection import Exclusion, Selection
 from polars_fsel.scan.distinct import DistinctReducer
 from polars_fsel.scan.driver import scan
-from polars_fsel.scan.reducer import Together
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.threads import few_blas_threads
@@ -53,8 +54,8 @@ def prune(
        the one closer to the target stays, or without a target the one that repeats fewer others.
     4. The largest VIF, again and again while it is above `max_vif`.
 
-    The target always stays. In rules 3 and 4 a gap holds the mean. One scan, one more if there is
-    text or a gap, and one for each further rule (two for the mode) and for a target.
+    The target always stays. In rules 3 and 4 a gap holds the mean. It costs one scan, and one more
+    for each of these: text, gaps that matter, a target, and each further rule (two for the mode).
 
     >>> df = pl.DataFrame({"a": [1, 2, 3, 4], "b": [2, 4, 6, 8], "c": ["x"] * 4})
     >>> df.fsel.prune(max_correlation=0.9).excluded.select("feature", "partner").rows()
@@ -89,13 +90,11 @@ def prune(
     variances = dict(zip(numbers, scores["variance"][:, 0].tolist(), strict=True))
 
     dropped: Dropped = {}
-    if judges_values and source.features:
-        variation = _variation(source, given.target, scores, texts)
-        if min_variance is not None:
-            dropped |= _low_variance(variances, variation, min_variance)
-        if max_mode_share is not None:
-            left = [name for name in source.features if name not in dropped]
-            dropped |= _dominated(source, left, variation, max_mode_share)
+    gaps = cache(partial(_gaps, source, given.target, scores))
+    if min_variance is not None:
+        dropped |= _low_variance(source, variances, gaps, min_variance)
+    if max_mode_share is not None and (left := [n for n in source.features if n not in dropped]):
+        dropped |= _dominated(source, left, gaps(), max_mode_share)
     numbers = [name for name in numbers if name not in dropped and variances[name] > 0]
     if len(numbers) > 1 and not (max_correlation is max_vif is None):
         numbers = _closest_first(given, numbers)
@@ -121,47 +120,47 @@ def prune(
     return selection("prune", given, census, [n for n in names if n not in dropped], path, dropped)
 
 
-class _Variation(NamedTuple):
+class _Gaps(NamedTuple):
     rows: int
-    gap_share: dict[str, float]
-    varied_text: set[str]
+    share: dict[str, float]
 
 
-def _variation(
-    source: Source, target: str | None, scores: ScoreTable, texts: list[str]
-) -> _Variation:
+def _gaps(source: Source, target: str | None, scores: ScoreTable) -> _Gaps:
     """A scan, unless the table of variances shows that all is numbers without gaps."""
     rows, names = scores.census.rows, source.features
-    if not texts and (scores["n"] == rows).all():
-        return _Variation(rows, dict.fromkeys(names, 0.0), set())
-    distinct = DistinctReducer(dict.fromkeys(texts, 1), source.dtypes)
+    if scores.features == names and (scores["n"] == rows).all():
+        return _Gaps(rows, dict.fromkeys(names, 0.0))
     read = names + ([] if target is None else [target])
-    levels, presence = scan(source, Together(distinct, PresenceReducer(read)))
+    presence = scan(source, PresenceReducer(read))
     if len(read) > 1 and presence.rows:  # In a lone column, a blank line is a gap.
         rows = presence.rows
-    shares = dict(zip(names, (1 - presence.by_column / rows).tolist(), strict=False))
-    return _Variation(rows, shares, {name for name in texts if levels[name].is_full})
+    return _Gaps(rows, dict(zip(names, (1 - presence.by_column / rows).tolist(), strict=False)))
 
 
-def _low_variance(variances: dict[str, float], variation: _Variation, least: float) -> Dropped:
-    dropped: Dropped = {}
-    for name, gaps in variation.gap_share.items():
-        variance = float(np.fmax(variances.get(name, 0), gaps * (1 - gaps)))
-        if gaps == 1:
+def _low_variance(
+    source: Source, variances: dict[str, float], gaps: Callable[[], _Gaps], least: float
+) -> Dropped:
+    """Text costs a scan, until each column has varied."""
+    texts = {name: 1 for name in source.features if name not in variances}
+    levels, dropped = scan(source, DistinctReducer(texts, source.dtypes)), {}
+    for name in source.features:
+        if levels[name].is_full if name in texts else variances[name] > least * (1 + TIE):
+            continue
+        share = gaps().share[name]
+        variance = float(np.fmax(variances.get(name, 0), share * (1 - share)))
+        if share == 1:
             dropped[name] = Exclusion("all missing")
-        elif name not in variances:
-            if not gaps and name not in variation.varied_text:
-                dropped[name] = Exclusion("constant")
-        elif variance <= least * (1 + TIE):
-            reason = f"variance at most {least}" if variance else "constant"
-            dropped[name] = Exclusion(reason, None, variance)
+        elif not variance:
+            dropped[name] = Exclusion("constant", None, None if name in texts else 0.0)
+        elif name not in texts and variance <= least * (1 + TIE):
+            dropped[name] = Exclusion(f"variance at most {least}", None, variance)
     return dropped
 
 
-def _dominated(source: Source, names: list[str], variation: _Variation, most: float) -> Dropped:
-    of_values, dropped = dominant_shares(source, names, most, variation.rows), {}
+def _dominated(source: Source, names: list[str], gaps: _Gaps, most: float) -> Dropped:
+    of_values, dropped = dominant_shares(source, names, most, gaps.rows), {}
     for name in names:
-        if (share := max(of_values.get(name, 0), variation.gap_share[name])) > most * (1 + TIE):
+        if (share := max(of_values.get(name, 0), gaps.share[name])) > most * (1 + TIE):
             dropped[name] = Exclusion(f"one value has a share above {most}", None, share)
     return dropped
 

@@ -56,7 +56,9 @@ def selection(
     excluded: Mapping[str, str | Exclusion],
 ) -> Selection:
     target = source.target
-    variables = [Variable.of(source, name) for name in chosen]
+    expressions = {name: Variable.of(source, name) for name in chosen if name in source.computed}
+    variables = list(expressions.values())
+    arguments = [expressions[name].argument if name in expressions else name for name in chosen]
     response = [Variable.of(source, name) for name in source.required]
     return Selection(
         method=method,
@@ -71,7 +73,5 @@ def selection(
         _spared=[] if target is None else source.roots(target),
         _labels=labels_of(response + variables),
         _added=added_columns(variables, source.schema),
-        _inputs=next(
-            (ModelInputs(y.argument, [x.argument for x in variables]) for y in response), None
-        ),
+        _inputs=next((ModelInputs(y.argument, arguments) for y in response), None),
     )

@@ -24,7 +24,7 @@ def drop_low_variance(
 ) -> DataT:
     """The frame without features whose variance is at most `threshold`, or that are constant text.
 
-    Gaps count as variation. It scans at once, as `prune` does: one scan, two with text.
+    Gaps count as variation. It scans at once, as `prune` does: one to three scans.
 
     >>> pl.DataFrame({"a": [1, 2], "b": [0.1, 0.1]}).fsel.drop_low_variance().columns
     ['a']

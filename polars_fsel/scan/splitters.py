@@ -88,8 +88,9 @@ class Splitter:
         codes, blocks = factorize(batch.rows.select(self.block(position)).to_series().alias(""))
         # NumPy sorts narrow integers by radix.
         order = np.argsort(codes.astype(np.min_scalar_type(len(blocks))), kind="stable")
-        rows = np.split(order, np.cumsum(np.bincount(codes))[:-1])
-        return [(self.label(b), batch.take(own)) for b, own in zip(blocks, rows, strict=True)]
+        by_block, stops = batch.take(order), np.cumsum(np.bincount(codes)).tolist()
+        spans = map(slice, [0, *stops], stops)
+        return [(self.label(b), by_block.take(span)) for b, span in zip(blocks, spans, strict=True)]
 
 
 @dataclass(frozen=True)

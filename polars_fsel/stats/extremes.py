@@ -20,18 +20,22 @@ class End(NamedTuple):
     values: Array = np.zeros(0)
     repeats: Array = np.zeros(0)
 
-    @classmethod
-    def of(cls, values: Array) -> "End":
-        early = np.unique(values[:1000])  # These bound the least, and so spare a sort of all.
-        if len(early) > _MOST_CODES:
-            values = values[values <= early[_MOST_CODES]]
-        least, repeats = np.unique(values, return_counts=True)
-        return cls(least[: _MOST_CODES + 1], repeats[: _MOST_CODES + 1])
-
     def merge(self, other: "End") -> "End":
         least, places = np.unique(np.append(self.values, other.values), return_inverse=True)
         repeats = np.bincount(places, np.append(self.repeats, other.repeats))
         return End(least[: _MOST_CODES + 1], repeats[: _MOST_CODES + 1])
+
+
+def _ends(values: Array) -> tuple[End, End]:
+    """The low end, and the high end of the negated values."""
+    if len(values) > 2000 and len(early := np.unique(values[:1000])) > _MOST_CODES:
+        # The first rows bound both ends, which spares a sort of all.
+        values = values[(values <= early[_MOST_CODES]) | (values >= early[-1 - _MOST_CODES])]
+    distinct, repeats = np.unique(values, return_counts=True)
+    low, high = slice(_MOST_CODES + 1), slice(None, -_MOST_CODES - 2, -1)
+    return End(distinct[low].copy(), repeats[low].copy()), End(
+        -distinct[high], repeats[high].copy()
+    )
 
 
 class Extremes(NamedTuple):
@@ -51,6 +55,8 @@ class Extremes(NamedTuple):
             (1, self.low, self.negated_high),
             (-1, self.negated_high, self.low),
         ):
+            if end.repeats.max(initial=0) < 2:
+                continue
             for count in range(1, len(end.values)):
                 codes, rest = (sign * end.values[:count]).tolist(), end.values[count]
                 gap, spread = rest - end.values[count - 1], -other.values[0] - rest
@@ -77,7 +83,7 @@ class ExtremesReducer(ColumnReducer[Extremes]):
         values = floats(column)
         may_count = column.dtype.is_integer() and len(column) == batch.height
         rises = may_count and bool((values[1:] > values[:-1]).all())
-        return Extremes(len(values), End.of(values), End.of(-values), rises)
+        return Extremes(len(values), *_ends(values), rises)
 
     def merge_column(self, total: Extremes, later: Extremes) -> Extremes:
         return Extremes(
