@@ -322,6 +322,14 @@ def test_too_many_levels_in_all_are_refused_before_they_are_multiplied():
     assert peak_bytes(run) < 100e6
 
 
+def test_too_many_folds_of_levels_are_refused_before_each_has_a_matrix():
+    def run():
+        with pytest.raises(fsel.LimitError, match="fewer folds"):
+            text_columns(5000, 10, 100).fsel.cross_products("y", folds=1000)
+
+    assert peak_bytes(run) < 300e6
+
+
 def test_mrmr_on_many_columns_needs_no_full_matrix():
     df = noise(50, 6000).with_columns(y=pl.col("x5") + pl.col("x2500"))
     assert peak_bytes(lambda: df.fsel.mrmr("y", k=10)) < 8 * 6000**2 / 5

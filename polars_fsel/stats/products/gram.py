@@ -154,6 +154,7 @@ class GramReducer(TaskReducer[Gram, Gram]):
         total.leave_out(past_limit)
         later.leave_out(past_limit)
         total.add(later)
+        check_square(len(total.index), self.splitter.least_blocks)  # Before every fold has grown.
 
         total.unmultiplied += later.unmultiplied
         rows = sum(batch.height for _, batch in total.unmultiplied)
