@@ -1,6 +1,8 @@
 import polars as pl
 import pytest
 
+import polars_fsel  # noqa: F401  (registers .fsel, also for a test file run alone)
+
 
 @pytest.fixture(params=[pl.DataFrame.clone, pl.DataFrame.lazy], ids=["eager", "lazy"])
 def form(request):
