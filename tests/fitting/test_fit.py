@@ -399,3 +399,11 @@ def test_slopes_by_three_categoricals_of_which_one_nearly_fixes_the_number(
 def test_as_many_folds_as_rows_give_press():
     criteria = noise(300, "aby").fsel.fit("y", criteria=["cv", "press"], folds=300).criteria
     assert criteria["cv"] * 300 == approx(criteria["press"])
+
+
+def test_flags_that_repeat_each_other_add_no_rank_in_folds():
+    """One odd row lacks three columns, and alone has a fourth."""
+    df = textbook("repeated_flags").cast({"empty": float})
+    model = df.fsel.fit("y", criteria="cv", folds=3)
+    assert (model.rss, model.n_params) == approx(least_squares(df, df.drop("y").columns))
+    assert model.criteria["cv"] < 1

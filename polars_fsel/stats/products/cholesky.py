@@ -21,6 +21,7 @@ from polars_fsel.stats.products.terms import ONE, Key
 from polars_fsel.stats.qr import solve_upper
 
 _MAX_INFLATION = 1e5  # The most that one pass may magnify rounding by.
+_SHORTEST = 1e-2
 
 
 def factor_blocks(
@@ -57,6 +58,9 @@ def factor_blocks(
         norms = np.sqrt(gram.matrix(label).diagonal())
         # Within a level, a column should now be as long as the indicator; far less is rounding.
         norms[within] = np.maximum(norms, norms[cells])[within]
+        # The dense columns now have a length of about 1, unless they are mostly rounding. Scaled
+        # up, such a one would be an early pivot, and spread its error to the others.
+        norms[dense] = np.maximum(norms[dense], _SHORTEST)
         factor = _in_tiers(gram.pop(label), norms, [indicators, within, dense])
         factor[:, within] = factor[:, sparse] @ undo[:, len(indicators) :]
         factor[:, dense] = factor[:, dense] @ triangle + factor[:, sparse] @ slopes
