@@ -110,7 +110,6 @@ DATA = {
     "csv": (partial(csv, times=10), [*FEW, "`prune`", "`mrmr`", "`stepwise`, cv"]),
     "tenfold": (lambda folder: pl.scan_parquet(tall(folder) * 10), [*FEW, "`prune`", "`mrmr`"]),
     "tenfold-pipeline": (partial(pipeline, times=10), ["`stepwise`, cv"]),
-    "tenfold-csv": (partial(csv, times=100), ["`stepwise`"]),
     "wide": (wide, FEW),
     "levels": (levels, [*FEW[1:], *NAMED]),
 }
