@@ -8,9 +8,14 @@ import numba
 F = TypeVar("F", bound=Callable[..., object])
 
 
-def jit(function: F) -> F:
-    options = {"nogil": True, "error_model": "numpy"}
+def jit(function: F, **more: object) -> F:
+    options = {"nogil": True, "error_model": "numpy", **more}
     try:
         return cast(F, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # Neither the install nor the user's cache folder is writable.
         return cast(F, numba.njit(**options)(function))
+
+
+def jit_sums(function: F) -> F:
+    """`jit`, free to add in any order, so that sums use the processor's vectors."""
+    return jit(function, fastmath={"reassoc", "contract"})

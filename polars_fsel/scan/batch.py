@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 import polars as pl
 
-from polars_fsel.core.columns import INTEGERS, kind_of, series
+from polars_fsel.core.columns import INTEGERS, floats, kind_of, series
 from polars_fsel.core.numerics import Array
 
 T = TypeVar("T")
@@ -174,3 +174,13 @@ def _renumber(slots: Array, size: int) -> tuple[Array, Array]:
     code_of_slot = np.empty(size, np.intp)
     code_of_slot[used] = np.arange(len(used))
     return code_of_slot[slots], first_row[used]
+
+
+def checksum_of(column: pl.Series) -> int:
+    """A sum over rows, which tells one set of them from another."""
+    column = column.cast(pl.String if kind_of(column.dtype) == "categorical" else pl.Float64)
+    return int((column.hash().to_numpy() % 2**32).sum())
+
+
+def weights_of(batch: Batch, name: str | None) -> Array:
+    return np.ones(batch.height) if name is None else np.array(floats(batch.column(name)))

@@ -17,6 +17,15 @@ class Distinct:
         self.most, self._known = most, values[: most + 1]
         self._waiting: list[pl.Series] = []
 
+    @classmethod
+    def of(cls, column: pl.Series, most: int) -> "Distinct":
+        """The values of a column that are not missing."""
+        if most < 1000 < len(column):  # Most numbers pass a small limit in their first rows.
+            early = cls.of(column[:1000], most)
+            if early.is_full:
+                return early
+        return cls(without_gaps(column).unique(maintain_order=True), most)
+
     @property
     def values(self) -> pl.Series:
         self._absorb()
@@ -51,12 +60,7 @@ class DistinctReducer(ColumnReducer[Distinct]):
         return Distinct(pl.Series(dtype=self._dtypes[name]), self._limits[name])
 
     def reduce_column(self, batch: Batch, name: str) -> Distinct:
-        column, most = batch.column(name), self._limits[name]
-        if most < 1000 < len(column):  # Most numbers pass a small limit in their first rows.
-            early = Distinct(without_gaps(column[:1000]).unique(maintain_order=True), most)
-            if early.is_full:
-                return early
-        return Distinct(without_gaps(column).unique(maintain_order=True), most)
+        return Distinct.of(batch.column(name), self._limits[name])
 
     def merge_column(self, total: Distinct, later: Distinct) -> Distinct:
         return total.merge(later)
