@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from polars_fsel.core.columns import unused_name
+from polars_fsel.core.columns import MAX_LABELS, are_class_codes, floats, unused_name, without_gaps
 from polars_fsel.core.errors import ArgumentError, check_choice, missing_extra
 from polars_fsel.core.numerics import Array
 from polars_fsel.filters.cfs import cfs
@@ -18,6 +18,7 @@ from polars_fsel.fitting.search.lasso import lasso
 from polars_fsel.fitting.search.rfe import rfe
 from polars_fsel.fitting.search.stepwise import stepwise
 from polars_fsel.results.selection import Selection
+from polars_fsel.scan.distinct import Distinct
 
 try:
     from sklearn.base import BaseEstimator
@@ -77,6 +78,8 @@ class Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
             column = _series(y if _is_frame(y) and np.ndim(y) == 1 else column_or_1d(y, warn=True))
             check_consistent_length(frame, column)
             options["target"] = target
+            if select in (stepwise, best_subset, lasso, rfe) and _may_be_codes(column):
+                options.setdefault("family", "multinomial")
             self.selection_ = select(frame.with_columns(column.alias(target)), **options)
         elif select is prune:
             self.selection_ = select(frame, **options)
@@ -122,6 +125,15 @@ class Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         tags.target_tags.required = self.method not in ("prune", prune)
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _may_be_codes(y: pl.Series) -> bool:
+    """Whether a search would ask what the numbers are. scikit-learn takes them as classes."""
+    if not y.dtype.is_numeric():
+        return False
+    values = without_gaps(y)
+    distinct = floats(Distinct.of(values, MAX_LABELS).values)
+    return len(distinct) > 2 and are_class_codes(distinct, len(values))
 
 
 def _is_frame(data: Any) -> bool:

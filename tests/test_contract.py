@@ -379,7 +379,7 @@ def test_the_namespace_does_not_keep_its_frame_alive():
         (call("stepwise", "y", include=["a", "b"], max_features=1), "include"),
         (call("stepwise", "y", criterion="validation"), "validation="),
         (call("stepwise", "y", ["y", "a"]), "cannot also be a feature"),
-        (call("stepwise", "g"), "`rank`.*`mrmr`"),
+        (call("stepwise", "g", family="gaussian"), 'more than two classes.*"multinomial"'),
         (call("stepwise"), "target"),
         (call("stepwise", "y", directon="forward"), "Did you mean 'direction'"),
         (call("stepwise", "y", group_by="g"), "partition_by"),

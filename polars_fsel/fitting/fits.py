@@ -14,7 +14,7 @@ from polars_fsel.core.errors import ArgumentError
 from polars_fsel.fitting.arguments.options import ModelOptions, Options
 from polars_fsel.fitting.arguments.stand_in import ModelData, takes_cross_products
 from polars_fsel.fitting.arguments.terms import IntoTerms
-from polars_fsel.fitting.models.criteria import USUAL_CRITERIA, Criterion, check_criterion
+from polars_fsel.fitting.models.criteria import USUAL_CRITERIA, Criterion, check_criterion, suited
 from polars_fsel.fitting.prepare import prepare
 from polars_fsel.results.model import LinearModel
 
@@ -85,14 +85,16 @@ def compare(
     listed = [as_list(model) for model in as_list(models)]
     if not listed:
         raise ArgumentError("`models` must list at least one model, each a list of features")
-    shown = _criteria(USUAL_CRITERIA if criteria is None else criteria, parsed)
+    shown = _criteria(criteria, parsed)
     every = [item for model in (as_list(full), *listed) for item in model]
     evaluator = prepare(frame, target, every, parsed, executor, folded="cv" in shown)
     fitter = evaluator.fitter
     if full is not None:
         evaluator = replace(evaluator, full=fitter.candidates.find(as_list(full)))
-    for criterion in shown if criteria is not None else ():
+    for criterion in shown:
         evaluator.require_defined(criterion)
+    if criteria is None:
+        shown = [*suited(USUAL_CRITERIA, fitter.family), *shown]
 
     terms = [fitter.candidates.find(model) for model in listed]
     fits = [(fitted.deviance, fitted.rank) for fitted in map(fitter.fit, terms)]

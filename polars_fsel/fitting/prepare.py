@@ -11,21 +11,32 @@ from polars_fsel.core.columns import Data, IntoColumn, col
 from polars_fsel.core.errors import ArgumentError, ColumnTypeError, DataError
 from polars_fsel.core.limits import check_square
 from polars_fsel.fitting.arguments.candidates import Candidates
-from polars_fsel.fitting.arguments.options import OF_CROSS_PRODUCTS, Options
+from polars_fsel.fitting.arguments.options import OF_CROSS_PRODUCTS, Options, ScanOptions
 from polars_fsel.fitting.arguments.specify import specify
 from polars_fsel.fitting.arguments.stand_in import ModelData
+from polars_fsel.fitting.arguments.target import (
+    check_family_options,
+    class_family,
+    require_two_of_each,
+    takes_likelihood,
+)
 from polars_fsel.fitting.arguments.terms import expressions_of, find_terms, with_parents
 from polars_fsel.fitting.models.evaluator import Evaluator
+from polars_fsel.fitting.models.fitter import Fitter
+from polars_fsel.fitting.models.glm.passes import HELD_CELLS, Blocks
 from polars_fsel.fitting.models.least_squares.fitter import LeastSquares
 from polars_fsel.fitting.models.least_squares.press import TrainingRows
 from polars_fsel.fitting.products import fold_splitter, scan_usable
-from polars_fsel.results.model import DroppedRows
+from polars_fsel.scan.collect import Collect
+from polars_fsel.scan.driver import scan
 from polars_fsel.scan.parts import common_schema, conformed, parts_of
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.splitters import HELD_OUT, HeldOutShare, Splitter
+from polars_fsel.scan.strata import Strata
+from polars_fsel.stats.families import Family, Gaussian, Poisson
 from polars_fsel.stats.products.compute import model_rows, scan_products
 from polars_fsel.stats.products.cross_products import CrossProducts
-from polars_fsel.stats.products.design import require_rows
+from polars_fsel.stats.products.design import require_rows, require_two_classes
 from polars_fsel.stats.products.terms import ModelSpec, Term, Variable, term_names
 
 
@@ -42,8 +53,9 @@ def prepare(
 ) -> Evaluator:
     """`also` has terms beyond the features. Without `all_pairs`, few rows may have many columns."""
     if isinstance(data, CrossProducts):
-        fitter = _of_products(data, target, features, options, also)
-        return Evaluator(fitter, Splitter(), options.sigma2)
+        return Evaluator(
+            _of_products(data, target, features, options, also), Splitter(), options.sigma2
+        )
     source, spec = specify(data, target, features, options, also, executor)  # type: ignore[arg-type]
     schema = source.dtypes | common_schema(data)
     find_terms(also, schema, source.computed)  # Fail before any row is read.
@@ -54,8 +66,17 @@ def prepare(
     if all_pairs:
         check_square(len(spec.terms), splitter.least_blocks)
 
-    (products, dropped), held_out = scan_usable(source, spec, splitter, options.engine), None
-    rows = TrainingRows(model_rows(source, products.spec), splitter)
+    census, products, dropped = scan_usable(source, spec, splitter, options.engine)
+    require_rows(products)
+    source = replace(model_rows(source, products.spec), census=census)
+    family: Family = Gaussian()
+    if takes_likelihood(source, census, options):
+        source, splitter, products, family = _for_likelihood(
+            source, splitter, products, options, folded
+        )
+    check_family_options(family, options)
+
+    held_out = None
     if held_rows is not None:
         products, held_out = _with_validation(products, held_rows, options)
     elif options.validation_share is not None:
@@ -63,8 +84,57 @@ def prepare(
         products = products.only(label for label in products.folds if label != HELD_OUT)
     if held_out is not None and not held_out.n:
         raise DataError(f"`validation` holds no usable row with {products.target!r}")
-    candidates = _candidates(products, spec.terms, schema, options.weights, source.schema, dropped)
-    return Evaluator(LeastSquares(products, candidates, held_out, rows), splitter, options.sigma2)
+    candidates = replace(
+        _candidates(products, spec.terms, schema, options.weights, source.schema),
+        dropped=dropped,
+        exposure=None if source.exposure is None else Variable.of(source, source.exposure),
+    )
+    linear = LeastSquares(products, candidates, held_out, TrainingRows(source, splitter))
+    if family.estimates_variance:
+        require_two_classes(products)
+        return Evaluator(linear, splitter, options.sigma2)
+    return Evaluator(_glm(linear, family, source, splitter, held_rows, options), splitter)
+
+
+def _for_likelihood(
+    source: Source, splitter: Splitter, products: CrossProducts, options: Options, folded: bool
+) -> tuple[Source, Splitter, CrossProducts, Family]:
+    """Find the classes, and deal each evenly. Few rows are read once more, and kept."""
+    assert source.target is not None
+    target = source.label(source.target)
+    names = [*products.spec.scanned(), *splitter.columns]
+    if not source.is_in_memory and products.n * len(names) <= HELD_CELLS:
+        source = source.in_memory(scan(source, Collect(source, names)).rows)
+    family: Family = Poisson()
+    if options.family != "poisson":
+        strata = Strata.of(source, with_positions=splitter.by_position)
+        family, splitter = class_family(source, strata.counts, options), splitter.stratified(strata)
+        if folded:
+            require_two_of_each(target, strata.counts)
+    if splitter.by_position:
+        products = scan_products(source, products.spec, splitter)[1]
+    return source, splitter, products, family
+
+
+def _glm(
+    linear: LeastSquares,
+    family: Family,
+    source: Source,
+    splitter: Splitter,
+    held_rows: Source | None,
+    options: Options,
+) -> Fitter:
+    from polars_fsel.fitting.models.glm.fitter import Glm  # It imports Numba.
+
+    held_out = None
+    if held_rows is not None:
+        held_out = Blocks(model_rows(held_rows, linear.products.spec), Splitter(), frozenset())
+    elif options.validation_share is not None:
+        held_out = Blocks(source, splitter, frozenset([HELD_OUT]))
+    fitter = Glm(linear, family, Blocks(source, splitter, frozenset(linear.blocks)), held_out)
+    if options.family == "poisson":
+        fitter.settle_dispersion(options.dispersion)
+    return fitter
 
 
 def _training_and_held_out(
@@ -85,7 +155,6 @@ def _candidates(
     schema: dict[str, pl.DataType],
     weights: IntoColumn | None,
     user_columns: Collection[str],
-    dropped: DroppedRows | None = None,
 ) -> Candidates:
     require_rows(products)
     return Candidates(
@@ -96,7 +165,6 @@ def _candidates(
         weights,
         products.origins,
         user_columns,
-        dropped,
     )
 
 
@@ -109,9 +177,14 @@ def _of_products(
 ) -> LeastSquares:
     if target is not None and not (isinstance(target, str) and target == products.target):
         raise ArgumentError(f"these cross-products have the target {products.target!r}")
+    if options.family not in ("auto", "gaussian"):
+        raise ArgumentError(
+            f'cross-products are for least squares; family="{options.family}" needs a frame'
+        )
+    require_two_classes(products)
     spec = products.spec
     for name in options.given - OF_CROSS_PRODUCTS:
-        advice = "" if name == "validation" else ", or to be given to `cross_products`"
+        advice = ", or to be given to `cross_products`" * (name in ScanOptions.__annotations__)
         raise ArgumentError(f"`{name}` decides what is read, so it needs a frame{advice}")
     schema: dict[str, pl.DataType] = {
         name: pl.String() if variable.text else pl.Float64()
@@ -137,13 +210,18 @@ def _of_products(
 
 def _same_columns(held: Data, source: Source, spec: ModelSpec) -> Source:
     """Held-out rows, with the columns that the training rows have."""
-    names = spec.scanned() + ([] if spec.weights is None else [spec.weights])
+    names = spec.scanned() + [name for name in (spec.weights, source.exposure) if name is not None]
     columns = {name: source.computed.get(name, name) for name in names}
     dtypes = [column.dtype for column in pick(list(columns.values()), common_schema(held))]
     selected = [(col(c) if isinstance(c, str) else c).alias(name) for name, c in columns.items()]
     parts = tuple(part.select(selected) for part in parts_of(conformed(held)))
     own = Source(
-        parts, dict(zip(columns, dtypes, strict=True)), spec.target, [], executor=source.executor
+        parts,
+        dict(zip(columns, dtypes, strict=True)),
+        spec.target,
+        [],
+        executor=source.executor,
+        exposure=source.exposure,
     )
     for name in spec.scanned():
         theirs, ours = Variable.of(own, name), spec.variables[name]
@@ -159,7 +237,6 @@ def _with_validation(
     products: CrossProducts, held: Source, options: Options
 ) -> tuple[CrossProducts, CrossProducts]:
     """Scan the held-out rows for the training rows' terms, and give both the same columns."""
-    require_rows(products)
     products = products.without(products.set_aside())
     named = {name: replace(v, named=True) for name, v in products.spec.variables.items()}
     spec = replace(products.spec, variables=named)

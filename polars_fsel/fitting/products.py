@@ -11,10 +11,12 @@ from polars_fsel.fitting.arguments.options import Options, ScanOptions
 from polars_fsel.fitting.arguments.specify import specify
 from polars_fsel.fitting.arguments.terms import IntoTerms
 from polars_fsel.results.model import DroppedRows
+from polars_fsel.scan.census import Census
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.splitters import FoldColumn, GroupFolds, NumberedFolds, Splitter
 from polars_fsel.stats.products.compute import scan_products
 from polars_fsel.stats.products.cross_products import CrossProducts
+from polars_fsel.stats.products.design import require_two_classes
 from polars_fsel.stats.products.folds import Fold, stacked
 from polars_fsel.stats.products.terms import ModelSpec
 
@@ -46,7 +48,8 @@ def cross_products(
     folded = parsed.folds is not None or parsed.groups is not None
     splitter = fold_splitter(source, parsed) if folded else Splitter()
     check_square(len(spec.terms), splitter.least_blocks)
-    products, _ = scan_usable(source, spec, splitter, parsed.engine)
+    _, products, _ = scan_usable(source, spec, splitter, parsed.engine)
+    require_two_classes(products)
     if products.n > len(spec.terms):
         return products
     # With so few rows a factor is the rows themselves, which these must not hold.
@@ -65,18 +68,18 @@ def fold_splitter(source: Source, options: Options) -> Splitter:
 
 def scan_usable(
     source: Source, spec: ModelSpec, splitter: Splitter, engine: str
-) -> tuple[CrossProducts, DroppedRows | None]:
+) -> tuple[Census, CrossProducts, DroppedRows | None]:
     """`scan_products`, where a column that is set aside costs no rows under `missing="drop"`."""
     census, products = scan_products(source, replace(spec, missing="indicator"), splitter, engine)
     if spec.missing == "indicator":
-        return products, None
+        return census, products, None
     set_aside = products.set_aside()
     gaps = {name: parts[None] for name, parts in products.parts.items() if parts.get(None)}
     unread = {n: why for n, why in set_aside.items() if n in gaps or n in products.spec.set_aside}
     gaps = {name: weight for name, weight in gaps.items() if name not in set_aside}
     if not gaps:
         products = products.without(unread)
-        return replace(products, spec=replace(products.spec, missing="drop")), None
+        return census, replace(products, spec=replace(products.spec, missing="drop")), None
 
     _, complete = scan_products(source.with_census(census), spec.without(unread), splitter, engine)
     worst = sorted(gaps, key=lambda name: -gaps[name])
@@ -86,4 +89,4 @@ def scan_usable(
             f'missing="drop" would keep only {complete.n:,} of {products.n:,} rows. Most often '
             f'missing: {shares}. Leave those columns out, or use missing="indicator"'
         )
-    return complete, DroppedRows(products.n - complete.n, worst)
+    return census, complete, DroppedRows(products.n - complete.n, worst)

@@ -1,13 +1,15 @@
-"""A fitted linear model."""
+"""A fitted linear or generalised linear model."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import polars as pl
 
-from polars_fsel.core.errors import check_choice
+from polars_fsel.core.errors import ArgumentError, check_choice, check_number
 from polars_fsel.results.predictor import Predictor
 from polars_fsel.results.summary import Summarised, describe_excluded, number, text_table, wrapped
+from polars_fsel.stats.families import Family, FamilyName
+from polars_fsel.stats.products.terms import Variable
 
 
 class DroppedRows(NamedTuple):
@@ -20,24 +22,26 @@ class Estimates(NamedTuple):
     """What a fitter gives for a model that users will see."""
 
     coefficients: pl.DataFrame
-    predictor: Predictor
-    positive_class: str | None
+    predictors: list[Predictor]
+    separated: list[str]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LinearModel(Summarised):
-    """A least-squares fit. It holds no rows."""
+    """A fitted model of any family. It holds no rows."""
 
     target: str
     features: list[str]
     coefficients: pl.DataFrame
-    """`term`, `estimate`, `std_error`, `t` and `p_value`; null for an aliased column."""
+    """`term`, `estimate`, `std_error`, `t` or `z`, and `p_value`; null for an aliased column.
+
+    A multinomial model has these for each `class` but the first."""
     criteria: dict[str, float | None]
     n: int
     n_params: int
-    rss: float
-    positive_class: str | None
-    """For a target of two classes, the one fitted as 1."""
+    deviance: float
+    separated: list[str]
+    """The terms or levels that predict some rows perfectly, and so were given a weak prior."""
     excluded: pl.DataFrame
     searched: bool
     """Whether a search chose the terms, which the p-values do not allow for."""
@@ -45,10 +49,41 @@ class LinearModel(Summarised):
     """What `missing="drop"` cost, if anything."""
     _labels: dict[str, str]
     _null_deviance: float
-    _predictor: Predictor
+    _family: Family
+    _predictors: list[Predictor]
+    _exposure: Variable | None
+
+    @property
+    def family(self) -> FamilyName:
+        return self._family.name
+
+    @property
+    def rss(self) -> float:
+        """The deviance of a least-squares fit."""
+        if not self._family.estimates_variance:
+            raise AttributeError(f"a {self.family} model has no `rss`; see `deviance`")
+        return self.deviance
+
+    @property
+    def classes(self) -> list[Any]:
+        """The target's values, if they are classes. The first is the reference."""
+        return list(self._family.classes)
+
+    @property
+    def positive_class(self) -> Any:
+        """For a target of two classes, the one whose probability is predicted; otherwise None."""
+        return self.classes[1] if len(self.classes) == 2 and self.family != "multinomial" else None
+
+    @property
+    def dispersion(self) -> float:
+        """What a Poisson model's variances are multiplied by; otherwise 1."""
+        return self._family.scale
 
     def predict(self, *, unseen: Literal["mean", "null"] = "mean") -> pl.Expr:
-        """The fitted value, as a native expression named `prediction`.
+        """The expected response, as a native expression named `prediction`.
+
+        It is a fitted value, the probability of `positive_class`, a mean count, or a struct with
+        the probability of each class.
 
         A level or a gap that the model never saw takes its term's mean effect, or with
         `unseen="null"` makes the prediction null. A column of another kind than in the fit, such
@@ -58,18 +93,63 @@ class LinearModel(Summarised):
         >>> pl.DataFrame({"x": [10, None]}).select(model.predict().round(6)).rows()
         [(21.0,), (3.0,)]
         """
+        return self._family.expected(self._linear_predictors(unseen)).alias("prediction")
+
+    def classify(
+        self, threshold: float = 0.5, *, unseen: Literal["mean", "null"] = "mean"
+    ) -> pl.Expr:
+        """The predicted class, as a native expression named `class`.
+
+        It is `positive_class` where its probability is at least `threshold`; or among more than
+        two classes, the likeliest.
+
+        >>> df = pl.DataFrame({"x": [1, 2, 3, 4], "y": ["no", "yes", "no", "yes"]})
+        >>> pl.DataFrame({"x": [0, 9]}).select(df.fsel.fit("y").classify()).rows()
+        [('no',), ('yes',)]
+        """
+        check_number("threshold", threshold, 0, 1)
+        if not self.classes:
+            raise ArgumentError(
+                f"the target {self.target!r} was not fitted as classes; use `predict`"
+            )
+        if self.positive_class is not None:
+            position = (self.predict(unseen=unseen) >= threshold).cast(pl.UInt32)
+        elif threshold != 0.5:
+            raise ArgumentError(
+                "`threshold` is for a binomial model; this one takes the likeliest class"
+            )
+        else:
+            predictors = self._linear_predictors(unseen)
+            position = pl.concat_arr(predictors[0] * 0, *predictors).arr.arg_max()
+        return position.replace_strict(range(len(self.classes)), self.classes, default=None).alias(
+            "class"
+        )
+
+    def _linear_predictors(self, unseen: str = "mean") -> list[pl.Expr]:
         check_choice("unseen", unseen, ("mean", "null"))
-        return self._predictor.expression(unseen == "null")
+        predictors = [predictor.expression(unseen == "null") for predictor in self._predictors]
+        if self._exposure is None:
+            return predictors
+        offset = self._exposure.on_new_rows().log() + self._exposure.kind_check().fill_null(0)
+        return [predictor + offset for predictor in predictors]
 
     def fit_line(self) -> str:
         shown = {"R2": "r2", "adjusted R2": "adj_r2", "AIC": "aic", "BIC": "bic"}
+        if not self._family.estimates_variance:
+            shown = {"deviance explained": "r2", "AIC": "aic", "BIC": "bic"}
         return ", ".join(f"{label} {number(self.criteria[name])}" for label, name in shown.items())
 
     def notes(self) -> list[str]:
-        lines = []
-        if self.positive_class is not None:
-            lines.append(f"The target is 1 for {self.positive_class!r}, and 0 for the other class.")
-        if aliased := self.coefficients.filter(pl.col("estimate").is_null())["term"].to_list():
+        lines = self._family.notes()
+        if self._exposure is not None:
+            lines.append(f"Counts are in proportion to {self._exposure.label!r}.")
+        if self.separated:
+            lines += wrapped(
+                "Separation (some rows are predicted perfectly) by:", self.separated, 12
+            )
+            lines.append("  A weak prior keeps those estimates finite.")
+        unestimated = self.coefficients.filter(pl.col("estimate").is_null())
+        if aliased := unestimated["term"].unique(maintain_order=True).to_list():
             lines += wrapped("Aliased (explained by other columns): ", aliased)
         if self.dropped is not None:
             lines += wrapped(
@@ -86,7 +166,8 @@ class LinearModel(Summarised):
         ]
         return "\n".join(
             [
-                f"Linear model of {target!r}: {self.n:,} rows, {self.n_params:,} parameters",
+                f"{self._family.title} model of {target!r}: {self.n:,} rows, "
+                f"{self.n_params:,} parameters",
                 self.fit_line(),
                 *text_table(self.coefficients, ".coefficients"),
                 *(wrapped("Expressions:", stand_for) if stand_for else []),

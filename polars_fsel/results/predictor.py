@@ -39,7 +39,7 @@ class Predictor(NamedTuple):
         total = pl.sum_horizontal(*effects, *checks)  # The sum skips nulls.
         if unseen_is_null and self.codings:
             total = pl.when(pl.all_horizontal(map(_seen, self.codings.values()))).then(total)
-        return total.alias("prediction")
+        return total
 
     def _look_up(self, names: Sequence[str], slopes: dict[tuple[object, ...], float]) -> pl.Expr:
         shares = [self.codings[name].shares or {} for name in names]

@@ -31,6 +31,7 @@ class ModelInputs(NamedTuple):
     features: Sequence[IntoColumn] = ()
     """A filter's choice. A search has its own model."""
     weights: IntoColumn | None = None
+    exposure: IntoColumn | None = None
     complete: Sequence[IntoColumn] = ()
     """The columns in which a gap costs its row."""
     seen: Sequence[tuple[Variable, float]] = ()

@@ -39,13 +39,14 @@ def wrapped(lead: str, names: Sequence[str], most: int = _MOST) -> list[str]:
 
 
 def text_table(table: pl.DataFrame, where: str) -> list[str]:
-    """A column of names, and then columns of numbers."""
-    rows = [
-        table.columns,
-        *([_plain(row[0]), *map(number, row[1:])] for row in table[:_MOST].rows()),
-    ]
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    lines = ["  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in rows]
+    """Names are set to the left, and numbers to the right."""
+    columns = []
+    for column in table[:_MOST]:
+        is_name = column.dtype != pl.Float64
+        cells = [column.name, *(_plain(str(v)) if is_name else number(v) for v in column)]
+        width = max(map(len, cells))
+        columns.append([cell.ljust(width) if is_name else cell.rjust(width) for cell in cells])
+    lines = ["  ".join(row) for row in zip(*columns, strict=True)]
     return lines + [f"... and {table.height - _MOST:,} more in {where}"] * (table.height > _MOST)
 
 

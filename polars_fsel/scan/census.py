@@ -14,7 +14,7 @@ import polars as pl
 
 from polars_fsel.core.columns import EXACT_INTEGERS, are_plain, float_rows
 from polars_fsel.core.errors import DataError, listing
-from polars_fsel.core.limits import MAX_GROUPS
+from polars_fsel.core.limits import MAX_CLASSES, MAX_GROUPS
 from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.distinct import Distinct
 from polars_fsel.scan.misreads import INFERRED_FROM, Spellings, are_words
@@ -85,17 +85,19 @@ class CensusReducer(TaskReducer[_Findings, Census]):
         skipped_strings: Sequence[str] = (),
         summed: Sequence[str] = (),
         integers: Sequence[str] = (),
+        labels: Sequence[str] = (),
     ) -> None:
         """Count the levels of `counted`, look for numbers in the strings, and total `summed`.
 
-        `integers` are of types that can hold more digits than Float64.
+        `integers` are of types that can hold more digits than Float64. `labels` are numbers that
+        may stand for classes; their values are kept as levels, up to a model's limit.
         `skipped_strings` are those that the call does not use. They are read only if their first
         values are not plainly words, since a call on numbers should not pay for the text.
         """
         self._counted, self._strings = list(counted), list(strings)
         self._skipped, self._summed = list(skipped_strings), list(summed)
-        self.columns = [*counted, *strings, *skipped_strings, *summed, *integers]
-        self._integers = integers
+        self.columns = [*counted, *strings, *skipped_strings, *summed, *integers, *labels]
+        self._integers, self._labels = integers, labels
         self.is_fast = not (counted or strings or skipped_strings)
 
     def empty(self) -> _Findings:
@@ -124,6 +126,11 @@ class CensusReducer(TaskReducer[_Findings, Census]):
         counted = {n for n in self._counted if not (n in total.levels and total.levels[n].is_full)}
         for name in spelled | counted:
             yield partial(self._read_text, batch, name, name in spelled, name in counted)
+        for name in self._labels:
+            if not (name in total.levels and total.levels[name].is_full):
+                self.merge(
+                    total, _Findings(levels={name: Distinct.of(batch.column(name), MAX_CLASSES)})
+                )
 
     def _note_first_values(self, batch: Batch, total: _Findings) -> None:
         if (start := total.rows + total.skipped) < INFERRED_FROM:
@@ -195,7 +202,7 @@ class CensusReducer(TaskReducer[_Findings, Census]):
                 name: total.levels[name].values
                 if name in total.levels
                 else pl.Series(dtype=pl.String)
-                for name in self._counted
+                for name in (*self._counted, *self._labels)
             },
             misread={name: problem for name, problem in problems.items() if problem},
             dates=[

@@ -56,6 +56,8 @@ class Source:
     """The columns, besides the target, that a row must have to be usable."""
     weights: str | None = None
     """A column in which a usable row is not 0."""
+    exposure: str | None = None
+    """A column that a usable row has. A row with no exposure and no count is of no use."""
     flag: tuple[str, bool] | None = None
     """A Boolean column, and its value in a usable row. Null counts as False."""
     census: Census | None = None
@@ -122,7 +124,7 @@ class Source:
     @property
     def required(self) -> list[str]:
         """The columns that decide whether a row is usable."""
-        names = *self.complete, self.target, self.weights, self.flag and self.flag[0]
+        names = *self.complete, self.target, self.weights, self.exposure, self.flag and self.flag[0]
         return [name for name in names if name is not None]
 
     def usable(self, *, original: bool = False) -> pl.Expr:
@@ -133,6 +135,9 @@ class Source:
         ]
         if self.weights is not None:
             tests.append(values_of(typed(self.weights)).fill_null(0) != 0)
+        if self.exposure is not None and self.target is not None:
+            exposure, count = (values_of(typed(name)) for name in (self.exposure, self.target))
+            tests.append(exposure.is_not_null() & ((exposure != 0) | (count != 0)).fill_null(False))
         if self.flag is not None:
             tests.append(typed(self.flag[0])[0].fill_null(False) == self.flag[1])
         return pl.all_horizontal(tests or [True])
@@ -173,6 +178,7 @@ class Source:
         keys = {name for names in self.roles.values() for name in names}
         return CensusReducer(
             counted=[name for name in text if name == self.target or not for_model],
+            labels=[self.target] if for_model and self.target and self.target not in text else [],
             integers=[] if for_model else [n for n in integers if n not in keys],
             strings=[n for n in text if type(self.dtypes[n]) is pl.String and n not in keys],
             skipped_strings=self.unsuited_text(),

@@ -1,10 +1,7 @@
-"""Splitters: which block each row is in, and which blocks make the training and test sets.
-
-The hash that deals the rows is our own, so that it never changes with Polars'.
-"""
+"""Splitters: which block each row is in, and which blocks make the training and test sets."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -14,18 +11,19 @@ import polars as pl
 
 from polars_fsel.core.columns import col
 from polars_fsel.core.errors import DataError
-from polars_fsel.scan.batch import Batch, factorize
+from polars_fsel.scan.batch import Batch, Classes, factorize
+from polars_fsel.scan.dealing import dealt, in_share
 from polars_fsel.scan.distinct import Distinct, DistinctReducer
 from polars_fsel.scan.driver import scan
 from polars_fsel.scan.reducer import Reducer, TaskReducer, keyed
 from polars_fsel.scan.source import Source
+from polars_fsel.scan.strata import Strata
 
 S = TypeVar("S")
 R = TypeVar("R")
 
 DEFAULT_FOLDS = 10
 HELD_OUT = "\0held"  # The label of a held-out share.
-_GOLDEN = 0x9E3779B97F4A7C15
 
 
 class Split(NamedTuple):
@@ -64,6 +62,10 @@ class Splitter:
         """Each row's block, from `columns`, or its position among the usable rows."""
         return pl.lit("all")
 
+    def stratified(self, strata: Strata) -> "Splitter":
+        """The same, with each class dealt evenly, if rows are dealt by position."""
+        return self
+
     def splits(self, blocks: Sequence[str]) -> list[Split]:
         if len(blocks) < 2:
             raise DataError(
@@ -84,19 +86,32 @@ class Splitter:
             return []
         if not self.columns and not self.by_position:
             return [("all", batch)]
-        position = pl.int_range(batch.start, batch.start + batch.height)
-        codes, blocks = factorize(batch.rows.select(self.block(position)).to_series().alias(""))
+        codes, blocks = self._blocks_of(batch)
         # NumPy sorts narrow integers by radix.
         order = np.argsort(codes.astype(np.min_scalar_type(len(blocks))), kind="stable")
         by_block, stops = batch.take(order), np.cumsum(np.bincount(codes)).tolist()
         spans = map(slice, [0, *stops], stops)
         return [(self.label(b), by_block.take(span)) for b, span in zip(blocks, spans, strict=True)]
 
+    def only(self, batch: Batch, labels: Collection[str]) -> Batch:
+        """A batch's rows in these blocks."""
+        if not batch.height or (not self.columns and not self.by_position):
+            return batch
+        codes, blocks = self._blocks_of(batch)
+        wanted = np.array([self.label(block) in labels for block in blocks])
+        return batch if wanted.all() else batch.take(wanted[codes])
 
-@dataclass(frozen=True)
+    def _blocks_of(self, batch: Batch) -> Classes:
+        position = pl.int_range(batch.start, batch.start + batch.height)
+        return factorize(batch.rows.select(self.block(position)).to_series().alias(""))
+
+
+@dataclass(frozen=True, eq=False)
 class NumberedFolds(Splitter):
     count: int
     seed: int
+    order: pl.Series | None = None
+    """Positions that go round the folds in this order."""
 
     by_position = True
 
@@ -109,7 +124,14 @@ class NumberedFolds(Splitter):
         return self.count
 
     def block(self, position: pl.Expr) -> pl.Expr:
-        return _dealt(position, self.count, self.seed)
+        folds = dealt(position, self.count, self.seed)
+        if self.order is None:
+            return folds
+        turns = np.arange(len(self.order), dtype=np.uint64) % np.uint64(self.count)
+        return position.replace_strict(self.order, turns, default=folds)
+
+    def stratified(self, strata: Strata) -> "NumberedFolds":
+        return replace(self, order=strata.order(self.seed))
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +163,7 @@ class GroupFolds(FoldColumn):
     @classmethod
     def of(cls, source: Source, column: str, count: int, seed: int) -> "GroupFolds":
         """One scan, to find the groups that have a target."""
-        with_target = replace(source, complete=(), weights=None)
+        with_target = replace(source, complete=(), weights=None, exposure=None)
         groups = scan(with_target, _GroupReducer({column: 2**62}, source.dtypes))[column].values
         if len(groups) < 2:
             raise DataError(f"folds need at least two groups, and {column!r} has {len(groups)}")
@@ -157,7 +179,7 @@ class GroupFolds(FoldColumn):
         return self.count
 
     def block(self, position: pl.Expr) -> pl.Expr:
-        folds = pl.select(_dealt(pl.int_range(len(self.groups)), self.count, self.seed))
+        folds = pl.select(dealt(pl.int_range(len(self.groups)), self.count, self.seed))
         return col(self.column).replace_strict(self.groups, folds.to_series())
 
 
@@ -167,13 +189,15 @@ class _GroupReducer(DistinctReducer):
         return Distinct(batch.column(name).unique(), self._limits[name])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class HeldOutShare(Splitter):
     """Puts a share of the rows in the block HELD_OUT, and the rest where `folds` does."""
 
     folds: Splitter
     share: float
     seed: int
+    order: pl.Series | None = None
+    """Positions over which the share is spread in this order."""
 
     by_position = True
 
@@ -190,11 +214,16 @@ class HeldOutShare(Splitter):
         return self.folds.least_blocks
 
     def block(self, position: pl.Expr) -> pl.Expr:
-        # Steps of the golden ratio spread the share evenly, and no period lines up with them.
-        turn = position.cast(pl.UInt64) * _u64(_GOLDEN) + _start(self.seed)
-        held = turn < _u64(min(int(self.share * 2**64), 2**64 - 1))
         fold = self.folds.block(position).cast(pl.String)
+        if self.order is not None:
+            position = position.replace_strict(
+                self.order, np.arange(len(self.order)), default=position
+            )
+        held = in_share(position, self.share, self.seed)
         return pl.when(held).then(pl.lit(HELD_OUT)).otherwise(fold)
+
+    def stratified(self, strata: Strata) -> "HeldOutShare":
+        return replace(self, folds=self.folds.stratified(strata), order=strata.order(self.seed))
 
     def splits(self, blocks: Sequence[str]) -> list[Split]:
         return self.folds.splits(blocks)
@@ -222,23 +251,3 @@ class ByBlock(TaskReducer[dict[str, S], dict[str, R]]):
 
     def finish(self, total: dict[str, S]) -> dict[str, R]:
         return {label: self._reducer.finish(total[label]) for label in sorted(total)}
-
-
-def _u64(value: int) -> pl.Expr:
-    return pl.lit(value % 2**64, pl.UInt64)
-
-
-def _start(seed: int) -> pl.Expr:
-    return _u64((int(seed) + 1) * 0xD1B54A32D192ED03)
-
-
-def _mix(x: pl.Expr, seed: int) -> pl.Expr:
-    """Multiply, fold the high half down, and multiply again; products wrap."""
-    x = (x + _start(seed)) * _u64(_GOLDEN)
-    return x.xor(x // _u64(2**32)) * _u64(0xBF58476D1CE4E5B9) // _u64(2**32)
-
-
-def _dealt(position: pl.Expr, folds: int, seed: int) -> pl.Expr:
-    """Each run of `folds` positions goes once round the folds, from a random start."""
-    position, count = position.cast(pl.UInt64), _u64(int(folds))
-    return (position + _mix(position // count, seed)) % count

@@ -125,7 +125,10 @@ def test_rank_sees_a_gap_as_the_model_does(feature, two_classes):
         y=pl.col("c") + 0.3 * pl.col("gappy").fill_null(1) + pl.col("h").is_null() / 2
     )
     df = df.with_columns(pl.col("y") > 0) if two_classes else df
-    model, row = df.fsel.fit("y", feature), df.fsel.rank("y", feature).row(0, named=True)
+    model, row = (
+        df.fsel.fit("y", feature, family="gaussian"),
+        df.fsel.rank("y", feature).row(0, named=True),
+    )
     assert row["n"] == 600
     assert row["effect"] == approx(
         model.criteria["adj_r2"], 1e-2 if row["test"] == "chi2" else 1e-9

@@ -81,7 +81,7 @@ def test_nist_regressions(name, engine):
     if case["degree"]:
         x = df["x"].to_numpy()
         df = df.select("y", **{f"x{k}": x**k for k in range(1, case["degree"] + 1)})
-    model = df.fsel.fit("y", intercept=case["intercept"], engine=engine)
+    model = df.fsel.fit("y", intercept=case["intercept"], engine=engine, family="gaussian")
     error = np.abs(model.coefficients["estimate"].to_numpy() / case["coefficients"] - 1).max()
     print(name, engine, -math.log10(max(error, 1e-15)), case["digits_of_r_lm"])
     assert -math.log10(max(error, 1e-15)) >= max(5.5, case["digits_of_r_lm"] - 1.5)

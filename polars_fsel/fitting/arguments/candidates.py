@@ -29,7 +29,8 @@ class Candidates:
     origins: dict[str, float]
     """For each number, a value that was seen in it."""
     user_columns: Collection[str]
-    dropped: DroppedRows | None
+    dropped: DroppedRows | None = None
+    exposure: Variable | None = None
 
     @property
     def target(self) -> str:
@@ -84,6 +85,7 @@ class Candidates:
         return ModelInputs(
             target=self.variables[self.target].argument,
             weights=self.weights,
+            exposure=None if self.exposure is None else self.exposure.argument,
             complete=[self.variables[name].argument for name in complete],
             seen=[
                 (self.variables[name], origin)

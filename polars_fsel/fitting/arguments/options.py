@@ -4,7 +4,7 @@ import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from inspect import signature
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict, get_args
 
 import polars as pl
 
@@ -19,6 +19,7 @@ from polars_fsel.core.errors import (
     nearest,
 )
 from polars_fsel.scan.splitters import DEFAULT_FOLDS
+from polars_fsel.stats.families import FamilyName
 from polars_fsel.stats.products.terms import MAX_LEVELS
 
 
@@ -48,14 +49,26 @@ class ScanOptions(TypedDict, total=False):
 
 
 class ModelOptions(ScanOptions, total=False):
-    """The `ScanOptions`, and those of the criteria.
+    """The `ScanOptions`, and those of the family and the criteria.
 
+    family: "auto" is "binomial" for two classes, "multinomial" for more, and else "gaussian".
+        "poisson" is for counts.
+    positive_class: for "binomial", the class whose probability is modelled; by default the last.
+    exposure: for "poisson", a column that the counts are in proportion to.
+    dispersion: for "poisson", a number; or "auto", which estimates it if it is clearly above 1.
     validation: rows to hold out: a frame or its parts, a Boolean column, or a share.
     sigma2: σ̂² for Cp and its kin, in place of the full model's.
     """
 
+    family: FamilyName
+    positive_class: object
+    exposure: IntoColumn | None
+    dispersion: float | Literal["auto"]
     validation: Data | IntoColumn | float | None
     sigma2: float | None
+
+
+_ROLES = ("weights", "exposure", "folds", "groups", "validation")
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +84,10 @@ class Options:
     groups: IntoColumn | None = None
     seed: int = 0
     engine: Literal["auto", "blas", "polars"] = "auto"
+    family: FamilyName = "auto"
+    positive_class: object = None
+    exposure: IntoColumn | None = None
+    dispersion: float | Literal["auto"] = "auto"
     validation: Data | IntoColumn | float | None = None
     sigma2: float | None = None
     given: frozenset[str] = frozenset()
@@ -106,11 +123,16 @@ class Options:
         if not isinstance(self.validation, str | pl.Expr) and self.validation_frame is None:
             check_number("validation", self.validation, 0, 1, optional=True)  # type: ignore[arg-type]
         check_number("sigma2", self.sigma2, 1e-300, optional=True)
+        check_choice("family", self.family, get_args(FamilyName))
+        if self.dispersion != "auto":
+            check_number("dispersion", self.dispersion, 1e-300, 1e300)
+        if self.family != "poisson" and (self.exposure is not None or self.dispersion != "auto"):
+            raise ArgumentError('`exposure` and `dispersion` are for family="poisson"')
 
     @property
     def columns(self) -> dict[str, IntoColumn]:
         """The options that are given as columns."""
-        roles = {name: getattr(self, name) for name in ("weights", "folds", "groups", "validation")}
+        roles = {name: getattr(self, name) for name in _ROLES}
         return {role: value for role, value in roles.items() if isinstance(value, str | pl.Expr)}
 
     @property
@@ -135,5 +157,5 @@ class Options:
         return self.given <= OF_CROSS_PRODUCTS
 
 
-OF_CROSS_PRODUCTS = frozenset({"intercept", "sigma2"})
+OF_CROSS_PRODUCTS = frozenset({"intercept", "sigma2", "family"})
 """The options that do not decide what is read."""

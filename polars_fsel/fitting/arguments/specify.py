@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from itertools import combinations
 
 import polars as pl
@@ -72,7 +73,7 @@ def specify(
         options.intercept,
         source.unsuited_reasons(),
     )
-    return source, spec
+    return replace(source, exposure=next(iter(source.roles.get("exposure", [])), None)), spec
 
 
 def _check_roles(source: Source) -> None:
@@ -80,8 +81,8 @@ def _check_roles(source: Source) -> None:
         if len(names) != 1:
             raise ArgumentError(f"`{role}` must be one column; got {len(names)}")
         dtype = source.dtypes[names[0]]
-        if role == "weights":
-            require_kind(names[0], dtype, NUMERIC, "the weights column")
+        if role in ("weights", "exposure"):
+            require_kind(names[0], dtype, NUMERIC, f"the {role} column")
         if role == "folds" and dtype == pl.Duration:
             raise ColumnTypeError(
                 f"the folds column {names[0]!r} is {dtype}; cast it to an integer"

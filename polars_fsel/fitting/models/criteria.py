@@ -1,6 +1,6 @@
 """The criteria that follow from a model's deviance and its number of parameters, p."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,10 +9,10 @@ from scipy.special import betaln
 
 from polars_fsel.core.errors import ArgumentError, ArgumentTypeError, listing
 from polars_fsel.core.numerics import Array
-from polars_fsel.fitting.models.families import Family
+from polars_fsel.stats.families import Family
 
 Custom: TypeAlias = Callable[[float, int, int], float]
-"""A user's own criterion: a function of (rss, n, n_params), minimised."""
+"""A user's own criterion: a function of (deviance, n, n_params), minimised."""
 
 Criterion: TypeAlias = str | Custom
 
@@ -60,7 +60,7 @@ def _hqc(deviance: Array, p: Array, c: CriterionContext) -> Array:
 
 
 def _ebic(deviance: Array, p: Array, c: CriterionContext) -> Array:
-    chosen = p - c.intercept
+    chosen = (p - c.intercept) / c.family.outputs
     log_choose = -log(c.candidates + 1) - betaln(c.candidates - chosen + 1, chosen + 1)
     return np.where(chosen <= c.candidates, _bic(deviance, p, c) + 2 * log_choose, np.nan)
 
@@ -86,12 +86,19 @@ FORMULAS: dict[str, Callable[[Array, Array, CriterionContext], Array]] = {
 USUAL_CRITERIA = ("adj_r2", "cp", "aic", "aicc", "bic", "hqc", "mdl")
 NEED_DISPERSION = ("cp", "cp_islr", "aic_islr", "bic_islr")
 FROM_ROWS = ("press", "cv", "validation")  # These need more than the deviance.
+# These mean nothing outside least squares. Each is given with the nearest that does.
+_OF_LEAST_SQUARES = dict.fromkeys(("adj_r2", *NEED_DISPERSION), "aic") | {
+    "bic_islr": "bic",
+    "press": "cv",
+}
 NAMES = (*list(FORMULAS)[1:], *FROM_ROWS)
 _OTHER_COLUMNS = (
     "features",
     "feature",
     "n_params",
     "rss",
+    "deviance",
+    "bound",
     "chosen",
     "step",
     "action",
@@ -102,17 +109,18 @@ _OTHER_COLUMNS = (
 
 @np.errstate(all="ignore")
 def evaluate(criterion: Criterion, deviance: Array, p: Array, context: CriterionContext) -> Array:
-    """NaN where undefined, as it is for a model with no residual degrees of freedom."""
+    """NaN where undefined, as for least squares with no residual degrees of freedom."""
+    defined = (p < context.n) | (not context.family.estimates_variance)
     if isinstance(criterion, str):
         values = FORMULAS[criterion](deviance, p, context)
-        return values if criterion == "r2" else np.where(p < context.n, values, np.nan)
-    models = zip(deviance.tolist(), p.tolist(), strict=True)
-    return np.array([_custom(criterion, d, int(context.n), size) for d, size in models])
+        return values if criterion == "r2" else np.where(defined, values, np.nan)
+    models = zip(deviance.tolist(), p.tolist(), defined, strict=True)
+    return np.array(
+        [_custom(criterion, d, int(context.n), size) if ok else np.nan for d, size, ok in models]
+    )
 
 
 def _custom(criterion: Custom, deviance: float, n: int, n_params: int) -> float:
-    if n_params >= n:
-        return np.nan
     # The least positive deviance stands in for a perfect fit, so that `math.log` has an answer.
     value: float | None = criterion(max(deviance, 1e-300), n, n_params)
     return np.nan if value is None else float(value)
@@ -146,5 +154,21 @@ def check_criterion(criterion: Criterion, *also: str) -> None:
     if isinstance(criterion, str) and criterion not in (*also, *NAMES):
         raise ArgumentError(
             f"a criterion is one of {listing((*also, *NAMES), 20)}, or a function of "
-            f"(rss, n, n_params); got {criterion!r}"
+            f"(deviance, n, n_params); got {criterion!r}"
         )
+
+
+def suited(criteria: Iterable[str], family: Family) -> list[str]:
+    return [c for c in criteria if family.estimates_variance or c not in _OF_LEAST_SQUARES]
+
+
+def require_suited(criterion: Criterion, family: Family) -> None:
+    if isinstance(criterion, str) and not suited([criterion], family):
+        raise unsuited_criterion(criterion, family)
+
+
+def unsuited_criterion(criterion: str, family: Family) -> ArgumentError:
+    return ArgumentError(
+        f"`{criterion}` is for least squares, and this model is {family.name}. The nearest "
+        f'criterion is `{_OF_LEAST_SQUARES[criterion]}`; or give family="gaussian"'
+    )

@@ -17,6 +17,8 @@ from polars_fsel.fitting.models.criteria import (
     CriterionContext,
     criterion_name,
     criterion_sign,
+    require_suited,
+    suited,
 )
 from polars_fsel.fitting.models.fitter import Fit, Fitter
 from polars_fsel.fitting.models.scorers import (
@@ -91,7 +93,9 @@ class Evaluator:
         return few_blas_threads(min(self.fitter.n, self.full_width) * self.full_width)
 
     def require_full_model(self, what: str, way_out: str) -> None:
-        if self.full_params >= self.fitter.n:
+        fitter = self.fitter
+        too_wide = self.full_width * fitter.family.outputs >= fitter.rank_limit
+        if too_wide and (fitter.iterates or self.full_params >= fitter.n):
             raise DataError(
                 f"{what} needs the full model, but with {self.full_width:,} columns and "
                 f"{self.fitter.n:,} rows it has no residual degrees of freedom. {way_out}"
@@ -99,11 +103,13 @@ class Evaluator:
 
     def require_defined(self, criterion: Criterion) -> None:
         """Refuse a criterion that would be undefined for every model."""
+        require_suited(criterion, self.fitter.family)
         if criterion in NEED_DISPERSION and np.isnan(self._dispersion()):
             self.require_full_model(f"`{criterion}`", "Give `sigma2=`, or use `ebic` or `cv`")
 
     def scorer(self, criterion: Criterion) -> Scorer:
         fitter = self.fitter
+        require_suited(criterion, fitter.family)
         if criterion == "press":
             return LeaveOneOutScorer(fitter)
         if criterion == "cv":
@@ -169,7 +175,11 @@ class Evaluator:
         deviance, rank = fit.deviance, fit.rank
         del fit  # The full model may yet be fitted, and both can be large.
         values = self._values(
-            [terms], np.array([deviance]), np.array([rank]), [*FORMULAS, *criteria], known or {}
+            [terms],
+            np.array([deviance]),
+            np.array([rank]),
+            [*suited(FORMULAS, fitter.family), *criteria],
+            known or {},
         )
         return LinearModel(
             target=candidates.target,
@@ -178,8 +188,8 @@ class Evaluator:
             criteria={name: None if np.isnan(v[0]) else float(v[0]) for name, v in values.items()},
             n=fitter.n,
             n_params=rank + fitter.intercept,
-            rss=deviance,
-            positive_class=estimates.positive_class,
+            deviance=deviance,
+            separated=estimates.separated,
             excluded=excluded_table(candidates.set_aside),
             searched=searched,
             dropped=candidates.dropped,
@@ -187,5 +197,7 @@ class Evaluator:
                 [candidates.variables[candidates.target], *candidates.variables_of(terms)]
             ),
             _null_deviance=fitter.null_deviance,
-            _predictor=estimates.predictor,
+            _family=fitter.family,
+            _predictors=estimates.predictors,
+            _exposure=candidates.exposure,
         )

@@ -3,15 +3,19 @@
 A term is given by its number among the candidates. A rank leaves out the intercept.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, Protocol, TypeAlias
+
+import numpy as np
 
 from polars_fsel.core.numerics import Array
 from polars_fsel.fitting.arguments.candidates import Candidates
 from polars_fsel.fitting.models.constraints import Constraints
-from polars_fsel.fitting.models.families import Family
 from polars_fsel.results.model import Estimates
 from polars_fsel.scan.splitters import Split
+from polars_fsel.stats.families import Family
+
+NO_TERMS = np.zeros(0, np.intp)
 
 
 class Moves(NamedTuple):
@@ -20,6 +24,17 @@ class Moves(NamedTuple):
     deviance: Array
     rank: Array
     held_out_loss: Array
+    bound: Array
+    """The least that the deviance can be."""
+    settled: Array
+    """Whether the deviance is known. If not, it is an estimate."""
+
+    def at_best(self) -> "Moves":
+        return self._replace(deviance=self.bound)
+
+
+Wanted: TypeAlias = Callable[[Moves], Array]
+"""From what is known of some moves, which of them must be known better."""
 
 
 class Fit(Protocol):
@@ -54,8 +69,11 @@ class SteppingFit(Fit, Protocol):
 
     def become(self, terms: Sequence[int]) -> None: ...
 
-    def weigh(self, drops: Array, adds: Array) -> Moves:
-        """The outcome of each drop, and then of each addition, without making any."""
+    def weigh(self, drops: Array, adds: Array, wanted: Wanted | None = None) -> Moves:
+        """The outcome of each drop, and then of each addition, without making any.
+
+        It may leave a move unsettled once that is no longer `wanted`.
+        """
 
     def contributions(self, terms: Array) -> Array:
         """The spread of each term's part of the fit, per parameter, over the target's."""
@@ -93,8 +111,20 @@ class Fitter(Protocol):
         """How many parameters every model has beyond its rank."""
 
     @property
+    def iterates(self) -> bool:
+        """Whether each fit costs passes over the rows, so that a search should spare them."""
+
+    @property
+    def rank_limit(self) -> int:
+        """The least rank that is too high for the rows to judge."""
+
+    @property
+    def informative_rows(self) -> float:
+        """How many rows there are to learn from: for classes, those outside the largest."""
+
+    @property
     def widths(self) -> Array:
-        """How many columns each term has."""
+        """How many columns each term has. A column has `family.outputs` parameters."""
 
     @property
     def null_deviance(self) -> float: ...
@@ -126,3 +156,12 @@ class Fitter(Protocol):
     def all_subsets(self, constraints: Constraints) -> Branch: ...
 
     def estimate(self, terms: Sequence[int]) -> tuple[Fit, Estimates]: ...
+
+
+def gains_per_parameter(fit: Fit, moves: Moves) -> Array:
+    return np.asarray((fit.deviance - moves.deviance) / np.maximum(moves.rank - fit.rank, 1))
+
+
+def steepest(fit: Fit, moves: Moves) -> Array:
+    """The addition that is expected to gain most per parameter. It serves as a guess, unproven."""
+    return np.asarray(np.arange(len(moves.rank)) == np.argmax(gains_per_parameter(fit, moves)))

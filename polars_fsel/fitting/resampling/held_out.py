@@ -10,26 +10,31 @@ import numpy as np
 import polars as pl
 import polars.selectors as cs
 
-from polars_fsel.core.columns import Data, FrameT, floats, kind_of, unused_name, values_of
+from polars_fsel.core.columns import Data, FrameT, floats, unused_name
 from polars_fsel.core.numerics import Array
 from polars_fsel.fitting.arguments.options import Options
 from polars_fsel.fitting.arguments.specify import specify
+from polars_fsel.fitting.arguments.target import require_two_of_each
 from polars_fsel.fitting.products import fold_splitter
 from polars_fsel.results.model import LinearModel
 from polars_fsel.results.selection import ModelInputs
-from polars_fsel.scan.batch import Batch
+from polars_fsel.scan.batch import Batch, checksum_of, weights_of
 from polars_fsel.scan.driver import part_offsets, scan
 from polars_fsel.scan.parts import map_parts, parts_of
 from polars_fsel.scan.reducer import Reducer
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.splitters import ByBlock, FoldColumn, Splitter
+from polars_fsel.scan.strata import Strata
+from polars_fsel.stats.families import Family
 from polars_fsel.stats.products.compute import model_rows
 
 
 class ErrorSums(NamedTuple):
     n: int
     weight: float
+    deviance: float
     errors: float
+    """The sum of squared errors."""
     checksum: int
     """Of the target, which tells one set of rows from another."""
     seen: Array
@@ -47,24 +52,38 @@ class ErrorScan:
 
     @classmethod
     def of(
-        cls, data: Data, inputs: ModelInputs, folding: Options, executor: Executor | None
+        cls,
+        data: Data,
+        inputs: ModelInputs,
+        folding: Options,
+        executor: Executor | None,
+        *,
+        classes: bool,
     ) -> "ErrorScan":
         options = replace(folding, weights=inputs.weights, missing="drop")
+        if inputs.exposure is not None:
+            options = replace(options, family="poisson", exposure=inputs.exposure)
         source, spec = specify(data, inputs.target, inputs.complete, options, executor=executor)
-        return cls(data, inputs, model_rows(source, spec), fold_splitter(source, folding))
+        splitter, source = fold_splitter(source, folding), model_rows(source, spec)
+        if classes:
+            assert source.target is not None
+            strata = Strata.of(source, with_positions=splitter.by_position)
+            require_two_of_each(source.label(source.target), strata.counts)
+            splitter = splitter.stratified(strata)
+        return cls(data, inputs, source, splitter)
 
     def errors(self, model: LinearModel | None, *, seen: bool = False) -> dict[str, ErrorSums]:
         """One scan. Without a model the errors are 0; `seen` looks for the search's values."""
-        assert self.source.target is not None
-        y = values_of(self.source.original(self.source.target))
-        error = pl.lit(0.0)
-        if model is not None:
-            if model.positive_class is not None:
-                y = (y.cast(pl.String) == model.positive_class).cast(pl.Float64)
-            error = y - model.predict()
+        predictors = [] if model is None else model._linear_predictors()
         matches = [v.on_new_rows() == value for v, value in self.inputs.seen] if seen else []
-        source, (error_name, *match_names) = self._with_columns([error, *matches])
-        return scan(source, ByBlock(self.splitter, _ErrorReducer(source, error_name, match_names)))
+        source, names = self._with_columns([*predictors, *matches])
+        reducer = _ErrorReducer(
+            source,
+            None if model is None else model._family,
+            names[: len(predictors)],
+            names[len(predictors) :],
+        )
+        return scan(source, ByBlock(self.splitter, reducer))
 
     def _with_columns(self, expressions: Sequence[pl.Expr]) -> tuple[Source, list[str]]:
         """The source with more expressions on the user's own columns, and their names."""
@@ -97,26 +116,29 @@ class ErrorScan:
 
 
 class _ErrorReducer(Reducer[ErrorSums, ErrorSums]):
-    def __init__(self, source: Source, error: str, matches: list[str]) -> None:
+    def __init__(
+        self, source: Source, family: Family | None, predictors: list[str], matches: list[str]
+    ) -> None:
         assert source.target is not None
         self._target, self._weights = source.target, source.weights
-        self._error, self._matches = error, matches
-        self.columns = [error, *matches]
+        self._family, self._predictors, self._matches = family, predictors, matches
+        self.columns = [self._target, *predictors, *matches]
 
     def empty(self) -> ErrorSums:
-        return ErrorSums(0, 0, 0, 0, np.zeros(len(self._matches)))
+        return ErrorSums(0, 0, 0, 0, 0, np.zeros(len(self._matches)))
 
     def reduce(self, batch: Batch) -> ErrorSums:
-        weights = (
-            np.ones(batch.height) if self._weights is None else floats(batch.column(self._weights))
-        )
-        target = batch.column(self._target)
-        target = target.cast(pl.String if kind_of(target.dtype) == "categorical" else pl.Float64)
+        weights, deviance, errors = weights_of(batch, self._weights), 0.0, 0.0
+        if (family := self._family) is not None:
+            predictors = np.array([floats(batch.column(name)) for name in self._predictors])
+            loss = family.loss(predictors, family.outcomes(batch, self._target), weights)
+            deviance, errors = loss.deviance, family.squared_error(loss, weights)
         return ErrorSums(
             n=batch.height,
             weight=float(weights.sum()),
-            errors=float(weights @ floats(batch.column(self._error)) ** 2),
-            checksum=int((target.hash().to_numpy() % 2**32).sum()),
+            deviance=deviance,
+            errors=errors,
+            checksum=checksum_of(batch.column(self._target)),
             seen=np.array([batch.column(name).sum() for name in self._matches]),
         )
 

@@ -11,7 +11,7 @@ from polars_fsel.core.arguments import pick
 from polars_fsel.core.columns import Data, roots_of
 from polars_fsel.core.errors import ArgumentError, ArgumentTypeError, ColumnNotFoundError, reordered
 from polars_fsel.core.limits import MAX_SQUARE
-from polars_fsel.fitting.arguments.options import Options
+from polars_fsel.fitting.arguments.options import ModelOptions, Options
 from polars_fsel.fitting.fits import fit
 from polars_fsel.fitting.resampling.held_out import ErrorScan, ErrorSums
 from polars_fsel.fitting.search.result import SearchResult
@@ -29,8 +29,9 @@ class FoldResult(NamedTuple):
     fold: str
     n: int
     weight: float
-    errors: float
+    deviance: float
     """NaN if the choice was too wide to fit."""
+    errors: float
     features: list[str]
 
 
@@ -45,8 +46,12 @@ def rerun(
     if not set(ids).isdisjoint(whole._candidates):  # It took the fold or group for a feature.
         whole = _run(select, map_parts(data, lambda part: part.drop(hidden)))
     assert whole._inputs is not None
+    inputs, family = whole._inputs, _family_options(data, whole, folding, executor)
+    if folding.exposure is not None:
+        inputs = inputs._replace(exposure=folding.exposure)
     try:
-        rows = ErrorScan.of(data, whole._inputs, folding, executor)
+        classes = family["family"] in ("binomial", "multinomial")
+        rows = ErrorScan.of(data, inputs, folding, executor, classes=classes)
     except ColumnNotFoundError:
         raise ArgumentError(_CHANGED) from None
     blocks = rows.errors(whole.model if isinstance(whole, SearchResult) else None, seen=True)
@@ -58,14 +63,46 @@ def rerun(
         training = rows.only([labels[index] for run in split.training for index in run])
         training = map_parts(training, lambda part: part.drop(hidden))
         selection = _run(select, training)
-        model = _model(selection, training, executor)
+        model = _model(selection, training, family, executor)
         tested = rows.errors(model)
         if {k: v.checksum for k, v in tested.items()} != {k: v.checksum for k, v in blocks.items()}:
             raise reordered()
         held = [tested[labels[index]] for index in split.test]
-        n, weight, errors = np.sum([(sums.n, sums.weight, sums.errors) for sums in held], axis=0)
-        errors = np.nan if model is None else errors
-        yield FoldResult(labels[split.test[0]], int(n), weight, errors, selection.features)
+        n, weight, *losses = np.sum([sums[:4] for sums in held], axis=0)
+        deviance, errors = (np.nan, np.nan) if model is None else losses
+        yield FoldResult(
+            labels[split.test[0]], int(n), weight, deviance, errors, selection.features
+        )
+
+
+def _family_options(
+    data: Data, whole: Selection, given: Options, executor: Executor | None
+) -> ModelOptions:
+    """The family of a search's model, or of the model that a filter's choice is judged by."""
+    if isinstance(whole, SearchResult):
+        require_same_family(whole, given)
+        return {"family": whole.model.family}
+    assert whole._inputs is not None
+    try:
+        empty = fit(
+            data,
+            whole._inputs.target,
+            [],
+            family=given.family,
+            exposure=given.exposure,
+            executor=executor,
+        )
+    except ColumnNotFoundError:
+        raise ArgumentError(_CHANGED) from None
+    return {"family": empty.family, "exposure": given.exposure}
+
+
+def require_same_family(result: SearchResult, given: Options) -> None:
+    if given.family not in ("auto", result.model.family) or given.exposure is not None:
+        raise ArgumentError(
+            f"the search has its own family, {result.model.family}. Give `family` and `exposure` "
+            "to the search; here they are for judging a filter's choice"
+        )
 
 
 def _run(select: Callable[..., Selection], data: Data) -> Selection:
@@ -80,21 +117,25 @@ def _run(select: Callable[..., Selection], data: Data) -> Selection:
     return selection
 
 
-def _model(selection: Selection, training: Data, executor: Executor | None) -> LinearModel | None:
+def _model(
+    selection: Selection, training: Data, family: ModelOptions, executor: Executor | None
+) -> LinearModel | None:
     """None if a filter has chosen so much that a fit would only reproduce the training rows."""
     if isinstance(selection, SearchResult):
         return selection.model
     assert selection._inputs is not None
     if len(selection.features) + 1 >= min(selection.n, MAX_SQUARE):
         return None
-    model = fit(training, selection._inputs.target, selection._inputs.features, executor=executor)
-    return model if model.n_params < model.n else None
+    model = fit(
+        training, selection._inputs.target, selection._inputs.features, executor=executor, **family
+    )
+    return model if model.n_params < model.n * model._family.outputs else None
 
 
 def _left_values_alone(model: LinearModel, blocks: Collection[ErrorSums]) -> bool:
     """Whether the function fitted the frame's own values, as held-out rows will have them."""
-    if sum(block.n for block in blocks) != model.n:
-        # It left rows out, so the errors differ. A value that it saw must still be in the frame.
+    if model.separated or sum(block.n for block in blocks) != model.n:
+        # A prior or other rows change the deviance. A value that it saw must still be in the frame.
         return bool(np.sum([block.seen for block in blocks], axis=0).all())
-    errors = sum(block.errors for block in blocks)
-    return abs(errors - model.rss) <= 1e-4 * model.rss + 1e-9 * model._null_deviance
+    deviance = sum(block.deviance for block in blocks)
+    return abs(deviance - model.deviance) <= 1e-4 * model.deviance + 1e-9 * model._null_deviance

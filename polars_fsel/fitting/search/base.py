@@ -5,14 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
-
 from polars_fsel.core.numerics import Array
 from polars_fsel.fitting.models.constraints import Constraints
 from polars_fsel.fitting.models.fitter import Fit, Fitter, Moves
 from polars_fsel.fitting.models.scorers import Scorer
 
-NO_TERMS = np.zeros(0, np.intp)
 OUT_OF_ROWS = "the rows allow no more parameters"
 
 

@@ -20,7 +20,7 @@ class BestModels:
 
     def __init__(self, fitter: Fitter, constraints: Constraints, n_best: int) -> None:
         self._fitter, self._constraints, self._n_best = fitter, constraints, n_best
-        ranks = int(fitter.widths.sum()) + 1
+        ranks = int(fitter.widths.sum()) * fitter.family.outputs + 1
         self._found: list[dict[tuple[int, ...], float]] = [{} for _ in range(ranks)]
         self._offered: set[tuple[int, ...]] = set()
         # By rank, the deviance to beat: to lead that rank, and to win by the criterion.

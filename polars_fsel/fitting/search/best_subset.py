@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import FIRST_EXCEPTION, Executor, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from functools import partial
 from typing import Unpack
 
 import numpy as np
@@ -19,9 +20,16 @@ from polars_fsel.fitting.arguments.stand_in import ModelData, takes_cross_produc
 from polars_fsel.fitting.arguments.terms import IntoTerms
 from polars_fsel.fitting.models.constraints import Constraints
 from polars_fsel.fitting.models.criteria import Criterion
-from polars_fsel.fitting.models.fitter import Branch, Fit, Fitter
+from polars_fsel.fitting.models.fitter import (
+    NO_TERMS,
+    Branch,
+    Fit,
+    Fitter,
+    gains_per_parameter,
+    steepest,
+)
 from polars_fsel.fitting.models.scorers import CriterionScorer, Scorer
-from polars_fsel.fitting.search.base import NO_TERMS, Path, Search
+from polars_fsel.fitting.search.base import Path, Search
 from polars_fsel.fitting.search.best_models import BestModels
 from polars_fsel.fitting.search.request import SearchRequest
 from polars_fsel.fitting.search.result import SearchResult, run_search
@@ -128,8 +136,8 @@ def _offer_greedy_paths(
     fit = fitter.start(constraints.include)
     best.offer(fit.terms, fit)
     while len(fit.terms) < constraints.max_terms and len(terms := constraints.addable(fit.terms)):
-        moves = fit.weigh(NO_TERMS, terms)
-        gains = (fit.deviance - moves.deviance) / np.maximum(moves.rank - fit.rank, 1)
+        moves = fit.weigh(NO_TERMS, terms, partial(steepest, fit))
+        gains = gains_per_parameter(fit, moves)
         gains[(moves.rank >= constraints.rank_limit) | (moves.rank == fit.rank)] = -1
         late = time.monotonic() > deadline + 1 and len(fit.terms) >= constraints.min_terms
         if gains.max() < 0 or late:
@@ -137,7 +145,7 @@ def _offer_greedy_paths(
         fit.add(int(terms[np.argmax(gains)]))
         best.offer(fit.terms, fit)
         yield fit
-    if fitter.widths.sum() < min(constraints.rank_limit, _MAX_BACKWARD):
+    if not fitter.iterates and fitter.widths.sum() < min(constraints.rank_limit, _MAX_BACKWARD):
         fit.become(range(len(fitter.widths)))
         while len(terms := constraints.droppable(fit.terms)):
             moves = fit.weigh(terms, NO_TERMS)

@@ -66,20 +66,23 @@ def choose(evaluator: Evaluator, request: SearchRequest) -> Choice:
 def _criterion_and_constraints(
     evaluator: Evaluator, request: SearchRequest
 ) -> tuple[Criterion, Constraints]:
-    candidates, n = evaluator.fitter.candidates, evaluator.fitter.n
+    fitter = evaluator.fitter
+    candidates, n = fitter.candidates, fitter.n
     count, include = len(candidates.terms), candidates.find(request.include)
     least, most = request.min_features or 0, request.max_features
     if least > count:
         raise ArgumentError(f"`min_features` is {least}, but there are only {count} candidates")
     if most is not None and len(include) > most:
         raise ArgumentError(f"`include` has {len(include)} terms, but `max_features` is {most}")
-    criterion, rank_limit = request.criterion, n - evaluator.fitter.intercept
+    criterion, rank_limit, outputs = request.criterion, fitter.rank_limit, fitter.family.outputs
     if criterion == "auto":
-        criterion = "ebic" if evaluator.full_width > n / 2 else "bic"
+        criterion = (
+            "ebic" if evaluator.full_width * outputs > fitter.informative_rows / 2 else "bic"
+        )
         if criterion == "ebic" and most is None:
             most = max(int(n / math.log(n)), least, len(include))
             if not least and not include:  # A few wide terms could still use up the rows.
-                rank_limit = min(rank_limit, n // 2 + 1)
+                rank_limit = min(rank_limit, n // 2 * outputs + 1)
     start = request.search.start
     return criterion, Constraints(
         parents=candidates.parents,
@@ -97,9 +100,7 @@ def _loss_by_size(
     """Repeat the search in each training fold, and test its best model of at most each size."""
     losses = np.zeros(len(path.models))
     for fitter in folds.fitters:
-        own = search.run(
-            fitter, replace(constraints, rank_limit=fitter.n - fitter.intercept), folds
-        )
+        own = search.run(fitter, replace(constraints, rank_limit=fitter.rank_limit), folds)
         if own.exact is False:
             path.exact, path.stop_reason = False, "time_limit ran out in a fold"
         by_rank = np.lexsort((-np.array(own.deviance), np.array(own.rank)))  # The best fit last.

@@ -1,6 +1,6 @@
 """The lasso as a search: each set of terms on its path is refitted and judged."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from itertools import compress
@@ -15,19 +15,14 @@ from polars_fsel.fitting.arguments.stand_in import ModelData, takes_cross_produc
 from polars_fsel.fitting.arguments.terms import IntoTerms
 from polars_fsel.fitting.models.constraints import Constraints
 from polars_fsel.fitting.models.criteria import Criterion
-from polars_fsel.fitting.models.fitter import Fitter, SteppingFit
+from polars_fsel.fitting.models.fitter import NO_TERMS, Fitter, SteppingFit
 from polars_fsel.fitting.models.scorers import CriterionScorer, Scorer
-from polars_fsel.fitting.search.base import (
-    NO_TERMS,
-    OUT_OF_ROWS,
-    Path,
-    Search,
-    reached_max_features,
-)
+from polars_fsel.fitting.search.base import OUT_OF_ROWS, Path, Search, reached_max_features
 from polars_fsel.fitting.search.request import SearchRequest
 from polars_fsel.fitting.search.result import SearchResult, run_search
 from polars_fsel.scan.progress import progress
 
+_MOST_IN_FULL = 1000  # parameters, for the full model to be worth fitting as a bound
 _NARROW = 2  # columns, as for a number with gaps
 
 
@@ -72,6 +67,7 @@ class Lasso(Search):
     def run(self, fitter: Fitter, constraints: Constraints, scorer: Scorer | None) -> Path:
         refit, path = fitter.start(constraints.include), Path("the path is complete")
         path.append(refit.terms, refit.deviance, refit.rank, alpha=None)
+        is_hopeless = _hopelessness(fitter, constraints, scorer)
         with progress("Searching", "steps") as advance:
             for penalty, terms in _sets_to_refit(fitter, constraints, scorer):
                 if len(terms) > constraints.max_terms:
@@ -83,8 +79,32 @@ class Lasso(Search):
                         path.stop_reason = OUT_OF_ROWS
                         break
                     path.append(refit.terms, refit.deviance, refit.rank, alpha=penalty)
+                    if is_hopeless(path):
+                        path.stop_reason = "no larger model could improve the criterion"
+                        break
                 advance(1)
         return path
+
+
+def _hopelessness(
+    fitter: Fitter, constraints: Constraints, scorer: Scorer | None
+) -> Callable[[Path], bool]:
+    """A test that no model of the last one's rank could win, even at the full model's deviance.
+
+    It spares the end of the path, where fits cost most.
+    """
+    if not fitter.iterates or not isinstance(scorer, CriterionScorer):
+        return lambda path: False
+    size, least = fitter.widths.sum() * fitter.family.outputs, np.zeros(1)
+    if size < min(fitter.informative_rows, _MOST_IN_FULL):
+        least += fitter.fit(range(len(fitter.widths))).deviance
+
+    def is_hopeless(path: Path) -> bool:
+        scores = scorer.score(np.array(path.deviance), np.array(path.rank))
+        allowed = scores[[*map(constraints.allows_size, path.models)]]
+        return bool((scorer.score(least, np.array(path.rank[-1:])) > allowed).any())
+
+    return is_hopeless
 
 
 def _sets_to_refit(

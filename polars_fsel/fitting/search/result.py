@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -15,6 +16,7 @@ from polars_fsel.fitting.models.criteria import (
     USUAL_CRITERIA,
     criterion_name,
     criterion_sign,
+    suited,
 )
 from polars_fsel.fitting.models.fitter import Fitter
 from polars_fsel.fitting.search.choose import Choice, choose
@@ -80,7 +82,7 @@ def run_search(data: ModelData, request: SearchRequest, executor: Executor | Non
             path.models,
             np.array(path.deviance),
             np.array(path.rank),
-            [*USUAL_CRITERIA, *shown],
+            [*suited(USUAL_CRITERIA, fitter.family), *shown],
             known if name in (*FROM_ROWS, *request.search.own_criteria) else {},
         )
     details = {key: pl.Series(v, dtype=_DETAIL_TYPES[key]) for key, v in path.details.items()}
@@ -133,13 +135,19 @@ def _weighed_moves(fitter: Fitter, choice: Choice) -> pl.DataFrame | None:
     values = joined((moves.values for moves in steps), np.float64)
     # By step, the term that moved. None did at the start, or after the last step.
     moved = np.array([-1, *choice.path.details["feature"][1:], -1])
-    columns = {
+    name = criterion_name(choice.criterion)
+    columns: dict[str, Any] = {
         "step": step,
         "action": pl.Series(["drop", "add"]).gather(joined(moves.adding for moves in steps)),
         "feature": _names(fitter.candidates, terms),
         "n_params": joined(moves.outcomes.rank for moves in steps) + fitter.intercept,
         fitter.family.deviance_name: joined((m.outcomes.deviance for m in steps), np.float64),
-        criterion_name(choice.criterion): values * criterion_sign(choice.criterion),
-        "chosen": moved[step] == terms,
+        name: values * criterion_sign(choice.criterion),
     }
+    if fitter.iterates:  # A move that could not win was not refitted, and has only a bound.
+        settled = joined((m.outcomes.settled for m in steps), np.bool_)
+        columns["bound"] = columns[name]
+        for key in (fitter.family.deviance_name, name):
+            columns[key] = np.where(settled, columns[key], np.nan)
+    columns["chosen"] = moved[step] == terms
     return pl.DataFrame(columns, nan_to_null=True)

@@ -1,7 +1,9 @@
 """Stepwise search: weigh every single move, make the best, and repeat."""
 
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, NamedTuple, Unpack
 
 import numpy as np
@@ -15,10 +17,9 @@ from polars_fsel.fitting.arguments.stand_in import ModelData, takes_cross_produc
 from polars_fsel.fitting.arguments.terms import IntoTerms
 from polars_fsel.fitting.models.constraints import Constraints
 from polars_fsel.fitting.models.criteria import Criterion
-from polars_fsel.fitting.models.fitter import Fit, Fitter, Moves
-from polars_fsel.fitting.models.scorers import Scorer
+from polars_fsel.fitting.models.fitter import NO_TERMS, Fit, Fitter, Moves
+from polars_fsel.fitting.models.scorers import CriterionScorer, Scorer
 from polars_fsel.fitting.search.base import (
-    NO_TERMS,
     OUT_OF_ROWS,
     Path,
     Search,
@@ -132,17 +133,18 @@ class Stepwise(Search):
                     path.stop_reason = self._why_no_move_is_open(fit, constraints)
                     break
 
-                outcomes, terms = fit.weigh(drops, adds), np.concatenate([drops, adds])
-                adding = np.arange(len(terms)) >= len(drops)
-                if scorer is None:
-                    ratings = self._rate_by_tests(fitter, fit, outcomes, adding)
-                else:
-                    scores = scorer.score_moves(fit.terms, drops, adds, outcomes)
-                    ratings = _rate_by_scores(scores, value + self.tolerance, adding, scorer.scale)
-                moves = WeighedMoves(terms, adding, outcomes, ratings.values)
+                rate = partial(self._rate, fitter, fit, scorer, value, drops, adds)
+                pick = partial(self._best_move, fit, constraints, visited)
+                # Only a score that follows from the deviance can be bounded by it.
+                bounded = scorer is None or isinstance(scorer, CriterionScorer)
+                outcomes = fit.weigh(
+                    drops, adds, partial(_contenders, rate, pick) if bounded else None
+                )
+                moves, ratings = rate(outcomes.at_best())
                 path.weighed.append(moves)
+                terms, adding = moves.terms, moves.adding
 
-                best, forced = self._best_move(fit, constraints, moves, ratings, visited)
+                best, forced = pick(moves, ratings)
                 if forced and first_optimum is None and constraints.allows_size(fit.terms):
                     first_optimum = len(path.models) - 1
                 if best is None:
@@ -174,6 +176,25 @@ class Stepwise(Search):
             constraints.addable(fit.terms) if may_add else NO_TERMS,
         )
 
+    def _rate(
+        self,
+        fitter: Fitter,
+        fit: Fit,
+        scorer: Scorer | None,
+        current: float,
+        drops: Array,
+        adds: Array,
+        outcomes: Moves,
+    ) -> tuple[WeighedMoves, _Ratings]:
+        terms = np.concatenate([drops, adds])
+        adding = np.arange(len(terms)) >= len(drops)
+        if scorer is None:
+            ratings = self._rate_by_tests(fitter, fit, outcomes, adding)
+        else:
+            scores = scorer.score_moves(fit.terms, drops, adds, outcomes)
+            ratings = _rate_by_scores(scores, current + self.tolerance, adding, scorer.scale)
+        return WeighedMoves(terms, adding, outcomes, ratings.values), ratings
+
     @np.errstate(all="ignore")
     def _rate_by_tests(self, fitter: Fitter, fit: Fit, outcomes: Moves, adding: Array) -> _Ratings:
         """Test each move's term in the larger of the two models."""
@@ -191,9 +212,9 @@ class Stepwise(Search):
         self,
         fit: Fit,
         constraints: Constraints,
+        visited: set[frozenset[int]],
         moves: WeighedMoves,
         ratings: _Ratings,
-        visited: set[frozenset[int]],
     ) -> tuple[int | None, bool]:
         """The move to make, if any, and whether the criterion alone would have stopped here."""
         adding, outcomes, size = moves.adding, moves.outcomes, len(fit.terms)
@@ -230,6 +251,25 @@ class Stepwise(Search):
             return "reached min_features" if more else "no term is left to drop"
         more = len(constraints.addable(fit.terms))
         return reached_max_features(constraints) if more else "no term is left to add"
+
+
+def _contenders(
+    rate: Callable[[Moves], tuple[WeighedMoves, _Ratings]],
+    pick: Callable[[WeighedMoves, _Ratings], tuple[int | None, bool]],
+    outcomes: Moves,
+) -> Array:
+    """The moves to refit next. None are, once the best at its bound is one that is settled."""
+    moves, at_best = rate(outcomes.at_best())
+    best, forced = pick(moves, at_best)
+    if best is None or outcomes.settled[best]:
+        return np.zeros(len(moves.terms), bool)
+    # Any that could beat the expected winner will be needed, and may as well share the pass.
+    contenders = moves.adding == moves.adding[best] if forced else at_best.improves.copy()
+    moves, expected = rate(outcomes)
+    if (leader := pick(moves, expected)[0]) is not None:
+        contenders &= at_best.keys <= expected.keys[leader]
+    contenders[best] = True
+    return np.asarray(contenders)
 
 
 def _rate_by_scores(scores: Array, current: float, adding: Array, scale: float) -> _Ratings:

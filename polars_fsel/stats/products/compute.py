@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from polars_fsel.core.errors import infinite
+from polars_fsel.core.limits import MAX_CLASSES, too_many_classes
 from polars_fsel.core.numerics import Array
 from polars_fsel.scan.census import Census
 from polars_fsel.scan.driver import scan, scan_with_census
@@ -15,7 +16,7 @@ from polars_fsel.scan.splitters import Splitter
 from polars_fsel.scan.threads import drain
 from polars_fsel.stats.products.cholesky import factor_blocks
 from polars_fsel.stats.products.cross_products import CrossProducts, many_levels
-from polars_fsel.stats.products.encoder import BatchEncoder, many_classes
+from polars_fsel.stats.products.encoder import BatchEncoder
 from polars_fsel.stats.products.folds import Fold, stacked
 from polars_fsel.stats.products.gram import Gram, GramReducer, RefiningReducer
 from polars_fsel.stats.products.householder import HouseholderReducer, needs_householder
@@ -36,8 +37,8 @@ def scan_products(
     if source.census is None:  # Otherwise the caller has judged it.
         census.refuse_misread()
         for target, classes in census.levels.items():
-            if len(classes) > 2:
-                raise many_classes(target, classes.sort())
+            if source.is_text(target) and len(classes) > MAX_CLASSES:
+                raise too_many_classes(source.label(target), classes.to_list())
 
     if engine == "polars":
         gram = polars_gram(source, encoder, splitter, gram)

@@ -7,10 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from polars_fsel.core.errors import DataError
+from polars_fsel.core.errors import DataError, listing
 from polars_fsel.core.numerics import EPSILON, Array
 from polars_fsel.stats.products.cross_products import CrossProducts
-from polars_fsel.stats.products.encoder import many_classes
 from polars_fsel.stats.products.terms import (
     ONE,
     VALUE,
@@ -54,7 +53,8 @@ class Design:
         self._rounding: dict[Atom, float] = {}
         names = [term[0] for term in terms if len(term) == 1]
         self.codings = {name: self._code(name) for name in names}
-        self.positive_class: str | None = None
+        self.classes: tuple[str | None, ...] = ()
+        """Of a text target. The last is fitted as 1."""
 
         self.columns: list[Sequence[Atom]] = []
         stops = [0]
@@ -133,11 +133,8 @@ class Design:
         if not variable.text:
             self.target_centre = self._code(name).centre
             return ((name, VALUE),)
-        classes = variable.sorted_levels(map(str, self.products.parts[name]))
-        if len(classes) > 2:
-            raise many_classes(name, classes)
-        self.positive_class = classes[-1]
-        return ((name, self.positive_class),)
+        self.classes = tuple(variable.sorted_levels(map(str, self.products.parts[name])))
+        return ((name, self.classes[-1]),)
 
     def uncentring(self) -> Expansion:
         """Centred values in terms of the values that the user knows."""
@@ -166,3 +163,16 @@ def require_rows(products: CrossProducts) -> None:
     if not varied:
         label = products.spec.variables[target].label
         raise DataError(f"the target {label!r} is constant, so there is nothing to explain")
+
+
+def require_two_classes(products: CrossProducts) -> None:
+    """Least squares takes a number, or two classes as 0 and 1."""
+    target = products.spec.target
+    assert target is not None
+    variable = products.spec.variables[target]
+    if variable.text and len(classes := products.parts[target]) > 2:
+        raise DataError(
+            f"the target {variable.label!r} has more than two classes "
+            f"({listing(variable.sorted_levels(map(str, classes)))}), which least squares cannot "
+            'fit. Give the frame to the model or search, with family="multinomial"'
+        )

@@ -1,7 +1,7 @@
 """From a batch of rows to raw columns: numbers less their origins, flags for gaps, and levels."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from itertools import product
 from typing import NamedTuple
 
@@ -9,7 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from polars_fsel.core.columns import floats
-from polars_fsel.core.errors import DataError, listing
+from polars_fsel.core.errors import DataError
+from polars_fsel.core.limits import MAX_CLASSES
 from polars_fsel.core.numerics import Array
 from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.source import Source
@@ -34,7 +35,7 @@ class RawColumns(NamedTuple):
         return columns.T
 
 
-class _Slot(NamedTuple):
+class Slot(NamedTuple):
     """Sparse columns of which each row has exactly one."""
 
     keys: list[Key]
@@ -69,7 +70,7 @@ class BatchEncoder:
     def level_limit(self, name: str) -> float:
         """With more levels than this, a text column is no candidate, or no target."""
         if name == self.spec.target:
-            return 2
+            return MAX_CLASSES
         return math.inf if self.spec.variables[name].named else self.spec.max_levels
 
     def past_level_limit(self, batch: Batch, known: Collection[str]) -> set[str]:
@@ -85,6 +86,20 @@ class BatchEncoder:
 
     @np.errstate(all="ignore")
     def encode(self, batch: Batch, origins: Array, left_out: Collection[str] = ()) -> RawColumns:
+        keys, dense, slots = self.unweighted(batch, origins, left_out)
+        if self.spec.weights is not None:
+            dense *= np.sqrt(_checked_weights(batch, self.spec.weights))
+        return RawColumns(keys, dense, *_sparse_columns(slots, dense[0]))
+
+    @np.errstate(all="ignore")
+    def unweighted(
+        self,
+        batch: Batch,
+        origins: Array,
+        left_out: Collection[str] = (),
+        fills: Array | None = None,
+    ) -> tuple[list[Key], Array, list[Slot]]:
+        """The dense columns with their keys, and the sparse. `fills` stand in for gaps, or 0."""
         if self.numbers:
             dense = ones_and_deviations(batch.select(self.numbers), origins, self._plain)
         else:
@@ -93,7 +108,7 @@ class BatchEncoder:
         gappy = np.flatnonzero(np.isnan(np.einsum("ij->i", values)))
         added = list(np.isnan(values[gappy]))
         for row, gaps in zip(gappy, added, strict=True):
-            np.putmask(values[row], gaps, 0)
+            np.putmask(values[row], gaps, 0 if fills is None else fills[row])
         keys = self._value_keys + [((self.numbers[row], None),) for row in gappy]
 
         slots = [_slot(batch, [name], [], 1.0) for name in self.texts if name not in left_out]
@@ -114,23 +129,17 @@ class BatchEncoder:
                     else:
                         keys.append(key_of(atoms))
                         added.append(column)
-        if added:
-            dense = np.concatenate([dense, added])
-        if self.spec.weights is not None:
-            dense *= np.sqrt(_checked_weights(batch, self.spec.weights))
-        return RawColumns(keys, dense, *_sparse_columns(slots, dense[0]))
+        return keys, np.concatenate([dense, added]) if added else dense, slots
 
 
-def _slot(batch: Batch, texts: list[str], atoms: list[Atom], values: Array | float) -> _Slot:
+def _slot(batch: Batch, texts: list[str], atoms: list[Atom], values: Array | float) -> Slot:
     """`values`, the product of `atoms`, within each combination of the texts' levels."""
     codes, cells = batch.cells(texts)
-    return _Slot(
-        [key_of([*atoms, *zip(texts, cell, strict=True)]) for cell in cells], codes, values
-    )
+    return Slot([key_of([*atoms, *zip(texts, cell, strict=True)]) for cell in cells], codes, values)
 
 
 def _sparse_columns(
-    slots: list[_Slot], root_weights: Array
+    slots: list[Slot], root_weights: Array
 ) -> tuple[list[Key], sparse.csr_array | None]:
     if not slots:
         return [], None
@@ -149,10 +158,3 @@ def _checked_weights(batch: Batch, name: str) -> Array:
     if not (np.isfinite(weights) & (weights >= 0)).all():
         raise DataError(f"the weights in {name!r} must be finite and not negative")
     return weights
-
-
-def many_classes(target: str, classes: Iterable[object]) -> DataError:
-    return DataError(
-        f"the target {target!r} has more than two classes ({listing(classes)}), and a linear "
-        "model takes numbers or two classes. To choose features, use `rank`, `screen` or `mrmr`"
-    )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from polars_fsel.core.numerics import Array
-from polars_fsel.fitting.models.fitter import Moves
+from polars_fsel.fitting.models.fitter import Moves, Wanted
 from polars_fsel.stats.qr import UpdatableQR
 
 _NEAR_COPY = 100  # A variance inflation past which a slope says little of its term.
@@ -56,13 +56,13 @@ class SteppingLeastSquaresFit(LeastSquaresFit):
     def become(self, terms: Sequence[int]) -> None:
         self.qr.become(terms)
 
-    def weigh(self, drops: Array, adds: Array) -> Moves:
-        if not len(drops):
-            return Moves(*self.qr.additions(adds))
-        if not len(adds):
-            return Moves(*self.qr.removals(drops))
-        both = zip(self.qr.removals(drops), self.qr.additions(adds), strict=True)
-        return Moves(*map(np.concatenate, both))
+    def weigh(self, drops: Array, adds: Array, wanted: Wanted | None = None) -> Moves:
+        if len(drops) and len(adds):
+            both = zip(self.qr.removals(drops), self.qr.additions(adds), strict=True)
+            rss, rank, held = map(np.concatenate, both)
+        else:
+            rss, rank, held = self.qr.removals(drops) if len(drops) else self.qr.additions(adds)
+        return Moves(rss, rank, held, rss, np.ones(len(rss), bool))
 
     def contributions(self, terms: Array) -> Array:
         problem = self.qr.problem

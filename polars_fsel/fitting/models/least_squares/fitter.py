@@ -5,19 +5,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from polars_fsel.core.errors import ArgumentError
 from polars_fsel.core.numerics import Array
 from polars_fsel.fitting.arguments.candidates import Candidates
+from polars_fsel.fitting.models.coefficients import coefficient_table
 from polars_fsel.fitting.models.constraints import Constraints
-from polars_fsel.fitting.models.families import Gaussian
 from polars_fsel.fitting.models.fitter import Branch
-from polars_fsel.fitting.models.least_squares.estimates import estimate
 from polars_fsel.fitting.models.least_squares.fits import LeastSquaresFit, SteppingLeastSquaresFit
 from polars_fsel.fitting.models.least_squares.lars import lars
 from polars_fsel.fitting.models.least_squares.press import TrainingRows, press
 from polars_fsel.fitting.models.least_squares.subsets import Region
 from polars_fsel.results.model import Estimates
 from polars_fsel.scan.splitters import Split
+from polars_fsel.stats.families import Gaussian
 from polars_fsel.stats.products.cross_products import CrossProducts
 from polars_fsel.stats.products.design import Design, require_rows
 from polars_fsel.stats.qr import LeastSquaresProblem, UpdatableQR
@@ -32,7 +34,11 @@ class LeastSquares:
     rows: TrainingRows | None = None
     """How to read the rows again, if the call was given any."""
 
-    family = Gaussian()
+    iterates = False
+
+    @cached_property
+    def family(self) -> Gaussian:
+        return Gaussian(self.design.classes)
 
     @cached_property
     def design(self) -> Design:
@@ -51,6 +57,14 @@ class LeastSquares:
     @property
     def intercept(self) -> int:
         return int(self.products.spec.intercept)
+
+    @property
+    def rank_limit(self) -> int:
+        return self.n - self.intercept
+
+    @property
+    def informative_rows(self) -> float:
+        return self.n
 
     @property
     def widths(self) -> Array:
@@ -97,5 +111,16 @@ class LeastSquares:
         return Region(self.design.problem, constraints, constraints.include, free)
 
     def estimate(self, terms: Sequence[int]) -> tuple[LeastSquaresFit, Estimates]:
-        fit = self.fit(terms)
-        return fit, estimate(self.design, terms, fit.qr)
+        fit, design = self.fit(terms), self.design
+        qr, columns = fit.qr, design.problem.columns(terms)
+        centred = np.zeros((len(columns) + 1, qr.rank + 2))
+        centred[1:][qr.basis, 0], centred[1:][qr.basis, 2:] = qr.coefficients(), qr.inverse()
+        if design.intercept:
+            centred[0] = -design.means[columns] @ centred[1:]
+            centred[0, :2] += design.target_centre + design.means[-1], design.weight**-0.5
+        df = self.rank_limit - qr.rank
+        variance = qr.rss / df if df else np.nan
+        table, predictor = coefficient_table(
+            design, terms, centred, qr.aliased, self.family, variance, df
+        )
+        return fit, Estimates(table, [predictor], [])

@@ -15,7 +15,7 @@ def lars(
 
     `categoricals` are the terms that leave out a reference level.
     """
-    penalised = _with_references(problem, categoricals)
+    penalised = with_references(problem, categoricals)
     term_of = np.zeros(len(penalised.norms), np.intp)
     for term, columns in enumerate(penalised.terms):
         term_of[columns] = term
@@ -24,7 +24,7 @@ def lars(
         yield penalty, term_of[active].tolist()
 
 
-def _with_references(problem: LeastSquaresProblem, categoricals: list[int]) -> LeastSquaresProblem:
+def with_references(problem: LeastSquaresProblem, categoricals: list[int]) -> LeastSquaresProblem:
     """A column for every level, so that the path does not depend on which is the reference."""
     terms, wide = problem.terms[:], [term for term in categoricals if problem.widths[term] > 1]
     for column, term in enumerate(wide, len(problem.norms) - 1):

@@ -1,0 +1,1 @@
+"""Generalised linear models, by Newton's method on weighted cross-products."""

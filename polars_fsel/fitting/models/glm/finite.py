@@ -1,0 +1,152 @@
+"""Finite estimates. Where terms separate the outcomes, their coefficients get a weak prior."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import compress
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.linalg import lapack
+
+from polars_fsel.core.numerics import Array
+from polars_fsel.fitting.models.glm.likelihood import Probe
+from polars_fsel.fitting.models.glm.newton import Newton, converge
+from polars_fsel.fitting.models.glm.solver import Solver, is_fragile
+from polars_fsel.stats.products.design import Design
+from polars_fsel.stats.products.terms import VALUE, Atom, column_names, term_names
+from polars_fsel.stats.qr import UpdatableQR
+
+_PRIOR_SD = 2.5  # Of the log odds, between two levels or across two sd (Gelman and others, 2008).
+_SINGULAR = 1e-11
+_PRECISE = 1e-6  # How far each column may yet move a row's log odds, once the curvature is taken.
+
+
+class FiniteFit(NamedTuple):
+    deviance: float
+    """At the likelihood's supremum."""
+    coefficients: Array
+    """By (column, output), after the intercept if there is one. 0 for an aliased column."""
+    root: Array
+    """By (column, output, anything): times its transpose, the coefficients' covariance."""
+    separating: list[str]
+    """The terms or levels that separate the outcomes."""
+
+
+def finite_fit(solver: Solver, terms: Sequence[int], qr: UpdatableQR) -> FiniteFit:
+    """`qr` is the least-squares fit of these terms alone."""
+    likelihood, design, outputs = solver.likelihood, solver.design, solver.likelihood.outputs
+    intercept, model = int(design.intercept), likelihood.model(terms)
+    kept = np.array([0] * intercept + [intercept + column for column in sorted(qr.basis)], np.intp)
+    rotation: Any = sparse.eye_array(len(likelihood.columns(model)), format="csc")[:, kept]
+    start = None
+    if is_fragile(qr):
+        rotated, rotation = solver.orthonormal(terms, qr)
+        begin = partial(Newton, rotated, rotated.model([0]))
+    else:
+        free = (kept[:, None] * outputs + np.arange(outputs)).ravel() if qr.aliased else slice(None)
+        begin = partial(Newton, likelihood, model, free=free)
+        if not qr.aliased:  # Otherwise a start would lean on the aliased columns.
+            known = frozenset(terms) in solver.solved
+            start = solver.solve(terms).coefficients if known else solver.guess(terms)
+
+    def to_model(values: Array) -> Array:
+        """From (free parameter, anything) to (column, output, anything)."""
+        flat = values.reshape(len(kept), outputs * values.shape[1])
+        return np.asarray(rotation @ flat).reshape(rotation.shape[0], outputs, values.shape[1])
+
+    fit = converge(begin(start, most_reach=_PRECISE * max(len(kept), 1)))
+    deviance, names = fit.deviance, []
+    if fit.is_suspect and (directions := _endless_directions(fit)).size:
+        moved = (
+            np.abs(to_model(directions)).max(axis=1)
+            * likelihood.sizes[likelihood.columns(model), None]
+        )
+        responsible = (moved > 1e-3 * moved.max(axis=0)).any(axis=1)[intercept:]
+        names = _names(
+            solver, terms, responsible, to_model(fit.coefficients.reshape(-1, 1)[fit.free])[..., 0]
+        )
+        precision = _precision(solver, terms, responsible)
+        prior = np.kron(rotation.T @ (rotation.T @ precision).T, _among(outputs + 1))
+        fit = converge(begin(prior=prior, most_reach=_PRECISE * max(len(kept), 1)))
+    assert fit.factor is not None
+    root = lapack.dtrtri(fit.factor)[0] if len(fit.factor) else fit.factor
+    coefficients = to_model(fit.coefficients.reshape(-1, 1)[fit.free])[..., 0]
+    return FiniteFit(deviance, coefficients, to_model(root), names)
+
+
+def _endless_directions(fit: Newton) -> Array:
+    """As columns, the directions in which only rows that are fitted perfectly would move."""
+    assert fit.factor is not None
+    matrix = fit.factor.T @ fit.factor
+    scale = np.where(matrix.diagonal() > 4 * fit.least, matrix.diagonal(), np.inf) ** -0.5
+    _, vectors = linalg.eigh(matrix * scale * scale[:, None], subset_by_value=(-1, _SINGULAR))
+    directions = vectors * np.where(scale > 0, scale, (1e20 * fit.least) ** -0.5)[:, None]
+    still_moving = fit.step[fit.free, None][:, : int(fit.reach > 0.1)]
+    return np.hstack([directions, still_moving])
+
+
+def _among(count: int) -> Array:
+    """The precision of effects against the first of `count`, if any two differ with variance 1."""
+    return 2 * (np.eye(count - 1) - 1 / count)
+
+
+def _spans(design: Design, terms: Sequence[int]) -> Iterator[tuple[int, slice]]:
+    stops = np.cumsum(design.problem.widths[list(terms)]).tolist()
+    return zip(terms, map(slice, [0, *stops], stops), strict=False)
+
+
+def _precision(solver: Solver, terms: Sequence[int], responsible: Array) -> Array:
+    """The prior, by column, on the terms that have a responsible one."""
+    design, intercept = solver.design, int(solver.design.intercept)
+    precision = np.zeros((intercept + len(responsible),) * 2)
+    for term, span in _spans(design, terms):
+        if responsible[span].any():
+            columns = design.problem.terms[term]
+            own = np.diag(
+                [math.prod(_scale(solver, a) for a in design.columns[c]) ** 2 for c in columns]
+            )
+            if term in design.categoricals:
+                own = _among(len(columns) + 1)
+            precision[intercept:, intercept:][span, span] = own / _PRIOR_SD**2
+    return precision
+
+
+def _scale(solver: Solver, atom: Atom) -> float:
+    """A typical change in a part of a variable: its range if it has two values, or else two sd."""
+    design, (name, part) = solver.design, atom
+    if part != VALUE:
+        return 1.0
+    column = design.problem.firsts[design.terms.index((name,))]
+    high, low = solver.likelihood.extremes[:, column]
+    variance = design.problem.norms[column] ** 2 / design.weight
+    return float(high + low if variance > 0.99 * high * low else 2 * variance**0.5)
+
+
+def _names(
+    solver: Solver, terms: Sequence[int], responsible: Array, coefficients: Array
+) -> list[str]:
+    """The responsible terms; for a categorical, the levels in which an outcome never occurs."""
+    design, likelihood, names = solver.design, solver.likelihood, []
+    found = next(likelihood.evaluate([Probe(likelihood.model(terms), coefficients)]))
+    width, outputs = coefficients.shape
+    blocks = np.einsum("ikil->ikl", found.curvature.reshape(width, outputs, width, outputs))
+    # Each column's curvature for each class. The first class has minus the sum of the others' odds.
+    variances = np.column_stack([blocks.sum(axis=(1, 2)), np.einsum("ikk->ik", blocks)])
+    term_labels = term_names(design.terms)
+    for term, span in _spans(design, terms):
+        if not responsible[span].any():
+            continue
+        own = design.problem.terms[term][responsible[span]]
+        atoms = [design.columns[column] for column in own]
+        if term in design.categoricals:
+            (name,), levels = design.terms[term], variances[1:][span]
+            levels = np.vstack([variances[0] - levels.sum(axis=0), levels])
+            pure = (levels <= 1e-11 * variances[0].max()).any(axis=1)
+            every = [[(name, level)] for level in design.codings[name].shares or ()]
+            atoms = [] if pure.all() else list(compress(every, pure))
+        elif len(design.terms[term]) > 1 or any(part == VALUE for ((_, part),) in atoms):
+            atoms = []
+        names += column_names(atoms, False) or [term_labels[term]]
+    return names
