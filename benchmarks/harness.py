@@ -1,12 +1,14 @@
-"""Timing, memory, data, and calling R."""
+"""Timing, memory, data, calling R, and running jobs."""
 
 import json
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import threading
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -52,14 +54,29 @@ def frame(x, y):
     return pl.DataFrame({f"x{i}": column.copy() for i, column in enumerate(x)} | {"y": y})
 
 
-def regression(rows, columns, signals=10, rho=0.0, noise=1.0, seed=0):
-    """Normal columns, AR(rho) from one to the next, and a target that sums some of them."""
-    rng = np.random.default_rng(seed)
+def correlated(rng, rows, columns, rho):
+    """Normal columns, AR(rho) from one to the next."""
     x = rng.normal(size=(columns, rows))
     for i in range(1, columns if rho else 0):
         x[i] = rho * x[i - 1] + (1 - rho**2) ** 0.5 * x[i]
+    return x
+
+
+def regression(rows, columns, signals=10, rho=0.0, noise=1.0, seed=0):
+    """A target that sums some of the columns."""
+    rng = np.random.default_rng(seed)
+    x = correlated(rng, rows, columns, rho)
     chosen = rng.choice(columns, min(signals, columns), replace=False)
     return frame(x, rng.uniform(0.2, 1, len(chosen)) @ x[chosen] + noise * rng.normal(size=rows))
+
+
+def logistic(rows, columns, signals=10, seed=0):
+    """Two classes, whose log odds sum some AR(0.5) columns with slopes of 0.1 to 0.6."""
+    rng = np.random.default_rng(seed)
+    x = correlated(rng, rows, columns, 0.5)
+    slopes = np.linspace(0.1, 0.6, signals) * rng.choice([-1, 1], signals)
+    log_odds = slopes @ x[rng.choice(columns, signals, replace=False)]
+    return frame(x, (log_odds > rng.logistic(size=rows)).astype(int))
 
 
 def classification(rows, columns, seed=0):
@@ -80,7 +97,7 @@ def cells():
     return df.select(pl.exclude("rownames", "case", "class"), y=pl.col("class") == "WS").cast(float)
 
 
-def in_r(package, df, call, answer, setup=""):
+def in_r(package, df, call, answer, setup="", environment=None):
     """The time that `call` takes inside R, on its own `x` and `y`, and `answer` from its `fit`."""
     if not shutil.which("Rscript"):
         raise NotInstalled("R")
@@ -102,7 +119,12 @@ def in_r(package, df, call, answer, setup=""):
             cat(sprintf("%.17g", c(min(times), {answer})))
         """
         (Path(folder) / "peer.R").write_text(script)
-        done = subprocess.run(["Rscript", f"{folder}/peer.R"], capture_output=True, text=True)
+        done = subprocess.run(
+            ["Rscript", f"{folder}/peer.R"],
+            capture_output=True,
+            text=True,
+            env=os.environ | (environment or {}),
+        )
     if done.returncode == 3:
         raise NotInstalled(package)
     if done.returncode:
@@ -121,3 +143,48 @@ def write_parquet_files(folder, files, rows, columns):
             )
     os.sync()  # Otherwise the disk would still be busy during the first timing.
     return paths
+
+
+JOBS = {}
+
+
+def job(function):
+    JOBS[function.__name__] = function
+    return function
+
+
+def report(title, ours, answer, peers, tolerance=1e-6):
+    """`peers` maps a name to the target ratio and a function that gives (seconds, answer)."""
+    seconds, result = best_time(ours)
+    memory = peak_memory(ours) / 1e9
+    for name, (target, peer) in peers.items():
+        try:
+            theirs, expected = peer()
+        except (ImportError, NotInstalled) as error:
+            outcome = f"not installed ({error}) | | {target}× |"
+        else:
+            mine = answer(result)
+            agree = len(mine) == len(expected) and np.allclose(
+                mine, expected, tolerance, tolerance / 100
+            )
+            ratio = f"{theirs * 1e3:,.0f} | {theirs / seconds:,.{1 + (theirs < seconds)}f}×"
+            outcome = f"{ratio} | {target}× | {'yes' if agree else 'NO'}"
+        print(f"| {title} | {seconds * 1e3:,.1f} | {memory:.2f} | {name} | {outcome} |", flush=True)
+
+
+def numbers(selection):
+    return [int(name[1:]) for name in selection.features]
+
+
+def run_jobs(script):
+    if sys.argv[1:2] == ["--here"]:
+        warnings.simplefilter("ignore")
+        JOBS[sys.argv[2]]()
+    else:
+        print("| Job | ms | Peak GB | Peer | Its ms | Ratio | Target | Same answer |")
+        print("|---|--:|--:|---|--:|--:|--:|---|", flush=True)
+        runs = [
+            subprocess.run([sys.executable, script, "--here", name])
+            for name in sys.argv[1:] or JOBS
+        ]
+        sys.exit(any(run.returncode for run in runs))

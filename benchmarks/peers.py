@@ -5,62 +5,31 @@
 Each job runs in a process of its own. The R peers need `Rscript` on the PATH.
 """
 
-import subprocess
-import sys
 import tempfile
-import warnings
 from functools import partial
 
 import numpy as np
 import polars as pl
 from harness import (
-    NotInstalled,
     best_time,
     cells,
     classification,
     discrete,
     in_r,
-    peak_memory,
+    job,
+    numbers,
     regression,
+    report,
+    run_jobs,
     write_parquet_files,
 )
 
 import polars_fsel  # noqa: F401
 
-JOBS = {}
-
-
-def job(function):
-    JOBS[function.__name__] = function
-    return function
-
-
-def report(title, ours, answer, peers, tolerance=1e-6):
-    """`peers` maps a name to the target ratio and a function that gives (seconds, answer)."""
-    seconds, result = best_time(ours)
-    memory = peak_memory(ours) / 1e9
-    for name, (target, peer) in peers.items():
-        try:
-            theirs, expected = peer()
-        except (ImportError, NotInstalled) as error:
-            outcome = f"not installed ({error}) | | {target}× |"
-        else:
-            mine = answer(result)
-            agree = len(mine) == len(expected) and np.allclose(
-                mine, expected, tolerance, tolerance / 100
-            )
-            ratio = f"{theirs * 1e3:,.0f} | {theirs / seconds:,.{1 + (theirs < seconds)}f}×"
-            outcome = f"{ratio} | {target}× | {'yes' if agree else 'NO'}"
-        print(f"| {title} | {seconds * 1e3:,.1f} | {memory:.2f} | {name} | {outcome} |", flush=True)
-
 
 def in_order(column):
     """A table's column, in the order of the features."""
     return lambda table: table.sort(pl.col("feature").str.slice(1).cast(int))[column].to_numpy()
-
-
-def numbers(selection):
-    return [int(name[1:]) for name in selection.features]
 
 
 def scikit_learn(df, score):
@@ -329,14 +298,4 @@ def parquet():
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--here"]:
-        warnings.simplefilter("ignore")
-        JOBS[sys.argv[2]]()
-    else:
-        print("| Job | ms | Peak GB | Peer | Its ms | Ratio | Target | Same answer |")
-        print("|---|--:|--:|---|--:|--:|--:|---|", flush=True)
-        runs = [
-            subprocess.run([sys.executable, __file__, "--here", name])
-            for name in sys.argv[1:] or JOBS
-        ]
-        sys.exit(any(run.returncode for run in runs))
+    run_jobs(__file__)
