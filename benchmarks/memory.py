@@ -11,12 +11,14 @@ import tempfile
 import time
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
 from harness import peak_memory, regression, write_parquet_files
 
 import polars_fsel as fsel
+from polars_fsel.scan import driver
 
 POSITIVE = pl.col("y") > 0
 CALLS = {
@@ -48,6 +50,11 @@ CALLS = {
         lf, partial(fsel.stepwise, target="y"), folds=2
     ),
 }
+LOGISTIC = {
+    "`fit`, logistic": lambda lf: fsel.fit(lf, POSITIVE),
+    "`stepwise`, logistic": lambda lf: fsel.stepwise(lf, POSITIVE),
+}
+CALLS |= LOGISTIC
 FEW = ["Polars' `sum`", "`rank`", "`mutual_info`", "`stepwise`"]
 
 
@@ -122,15 +129,17 @@ def measure(folder, data, name):
             result.collect()
 
     start = time.perf_counter()
-    peak = peak_memory(run)
-    print(f"| {data} | {name} | {time.perf_counter() - start:.1f} | {peak / 1e9:.2f} |")
+    with patch.object(driver, "stream", wraps=driver.stream) as scans:
+        peak = peak_memory(run)
+    seconds = time.perf_counter() - start
+    print(f"| {data} | {name} | {seconds:.1f} | {peak / 1e9:.2f} | {scans.call_count} |")
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--here"]:
         measure(*sys.argv[2:])
         sys.exit()
-    print("| Data | Call | Seconds | Peak GB |\n|---|---|--:|--:|", flush=True)
+    print("| Data | Call | Seconds | Peak GB | Scans |\n|---|---|--:|--:|--:|", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         for data in sys.argv[1:] or DATA:
             # Written and read once here, so that neither writing nor a cold disk is measured.

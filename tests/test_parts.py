@@ -79,6 +79,10 @@ CALLS = {
     "best_subset": call("best_subset", "y", max_features=2),
     "lasso": call("lasso", "y", max_levels=2),
     "rfe": call("rfe", "y"),
+    "fit, logistic": call("fit", pl.col("signal_0") > 0, criteria="cv", folds=2, max_levels=3),
+    "stepwise, Poisson": call(
+        "stepwise", "key", ["signal_0"], family="poisson", exposure=pl.col("key") % 2 + 1
+    ),
     "validate": validate_result,
     "validate a function": validate_function,
 }
@@ -200,6 +204,11 @@ def files(tmp_path_factory):
 def assert_every_call_runs_on(executor, df, parts):
     for run in CALLS.values():
         assert_same(tables(run(parts, executor=executor)), tables(run(df)))
+    with pytest.MonkeyPatch.context() as patch:  # Now each pass of a fit runs on the workers.
+        patch.setattr("polars_fsel.fitting.prepare.HELD_CELLS", 0)
+        for search in ("stepwise", "best_subset"):
+            run = call(search, "g", ["y", "signal_0", "h"], validation=0.2)
+            assert_same(tables(run(parts, executor=executor)), tables(run(df)))
 
 
 def test_every_call_on_a_process_pool(files):

@@ -13,7 +13,7 @@ from scipy.linalg import lapack
 from polars_fsel.core.numerics import Array
 from polars_fsel.fitting.models.glm.likelihood import Probe
 from polars_fsel.fitting.models.glm.newton import Newton, converge
-from polars_fsel.fitting.models.glm.solver import Solver, is_fragile
+from polars_fsel.fitting.models.glm.solver import ROUGH, Solver, is_fragile
 from polars_fsel.stats.products.design import Design
 from polars_fsel.stats.products.terms import VALUE, Atom, column_names, term_names
 from polars_fsel.stats.qr import UpdatableQR
@@ -41,7 +41,7 @@ def finite_fit(solver: Solver, terms: Sequence[int], qr: UpdatableQR) -> FiniteF
     kept = np.array([0] * intercept + [intercept + column for column in sorted(qr.basis)], np.intp)
     rotation: Any = sparse.eye_array(len(likelihood.columns(model)), format="csc")[:, kept]
     start = None
-    if is_fragile(qr):
+    if is_fragile(qr, ROUGH):
         rotated, rotation = solver.orthonormal(terms, qr)
         begin = partial(Newton, rotated, rotated.model([0]))
     else:
@@ -56,24 +56,28 @@ def finite_fit(solver: Solver, terms: Sequence[int], qr: UpdatableQR) -> FiniteF
         flat = values.reshape(len(kept), outputs * values.shape[1])
         return np.asarray(rotation @ flat).reshape(rotation.shape[0], outputs, values.shape[1])
 
+    def coefficients_of(fit: Newton) -> Array:
+        return to_model(fit.coefficients.reshape(-1, 1)[fit.free])[..., 0]
+
     fit = converge(begin(start, most_reach=_PRECISE * max(len(kept), 1)))
     deviance, names = fit.deviance, []
-    if fit.is_suspect and (directions := _endless_directions(fit)).size:
-        moved = (
-            np.abs(to_model(directions)).max(axis=1)
-            * likelihood.sizes[likelihood.columns(model), None]
-        )
+    responsible = np.full(
+        rotation.shape[0] - intercept, deviance == 0 and bool(likelihood.family.classes)
+    )
+    if responsible.any():
+        names = list(map(term_names(design.terms).__getitem__, terms))
+    elif fit.is_suspect and (directions := _endless_directions(fit)).size:
+        sizes = likelihood.sizes[likelihood.columns(model), None]
+        moved = np.abs(to_model(directions)).max(axis=1) * sizes
         responsible = (moved > 1e-3 * moved.max(axis=0)).any(axis=1)[intercept:]
-        names = _names(
-            solver, terms, responsible, to_model(fit.coefficients.reshape(-1, 1)[fit.free])[..., 0]
-        )
+        names = _names(solver, terms, responsible, coefficients_of(fit))
+    if responsible.any():
         precision = _precision(solver, terms, responsible)
         prior = np.kron(rotation.T @ (rotation.T @ precision).T, _among(outputs + 1))
         fit = converge(begin(prior=prior, most_reach=_PRECISE * max(len(kept), 1)))
     assert fit.factor is not None
     root = lapack.dtrtri(fit.factor)[0] if len(fit.factor) else fit.factor
-    coefficients = to_model(fit.coefficients.reshape(-1, 1)[fit.free])[..., 0]
-    return FiniteFit(deviance, coefficients, to_model(root), names)
+    return FiniteFit(deviance, coefficients_of(fit), to_model(root), names)
 
 
 def _endless_directions(fit: Newton) -> Array:

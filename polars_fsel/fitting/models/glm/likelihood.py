@@ -1,5 +1,6 @@
 """The deviance of any model of some rows, and its derivatives."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -74,11 +75,20 @@ def _differentiate(family: Family, probe: Probe, chunk: Chunk) -> Sums:
 def _summarise(family: Family, terms: Array, chunk: Chunk) -> Sums:
     outcomes, weights, offsets = chunk.observed
     totals = family.totals(outcomes, weights, 0.0 if offsets is None else offsets)
-    return extremes(chunk.values, chunk.codes, *chunk.locate(terms)), totals, weights.sum()
+    return (
+        extremes(chunk.values, chunk.codes, *chunk.locate(terms)),
+        totals,
+        weights.sum(),
+        weights.min(),
+    )
 
 
 def _merge_summaries(total: Sums, later: Sums) -> Sums:
-    return np.maximum(total[0], later[0]), *add_sums(total[1:], later[1:])
+    return (
+        np.maximum(total[0], later[0]),
+        *add_sums(total[1:3], later[1:3]),
+        min(total[3], later[3]),
+    )
 
 
 class Likelihood:
@@ -99,9 +109,11 @@ class Likelihood:
         self.widths, self.outputs, self._runs = widths, family.outputs, runs
         self.firsts = np.cumsum(widths) - widths
         every = partial(_summarise, family, np.arange(len(widths)))
-        ((self.extremes, self.totals, self.weight),) = passes.run(
+        ((self.extremes, self.totals, self.weight, lightest),) = passes.run(
             [every], lambda: range(len(widths)), n * len(runs), _merge_summaries
         )
+        self.separating_deviance = 2 * math.log(2) * lightest if family.classes else 0
+        """Below this every row's class is its likeliest, so a multiple of the fit is perfect."""
         self.sizes = self.extremes.max(axis=0)
         # The least curvature that a column is taken to have, so that a step is always finite.
         self.least_curvature = 1e-20 * self.totals.sum() / n * self.sizes**2 + 1e-200

@@ -17,10 +17,11 @@ from polars_fsel.core.limits import check_parameters
 from polars_fsel.core.numerics import Array
 from polars_fsel.fitting.models.glm.likelihood import Derivatives, Likelihood, Probe
 
-_MOST_PASSES = 300
+_MOST_PASSES = 500
 _DAMPING = 1e-13  # Of the curvature's diagonal. It keeps aliased columns from moving.
 _TOLERANCE = 1e-9  # On a crude bound for the deviance's relative error, which is far smaller.
 _ROUNDING = 1e-11  # In the deviance, for each unit of weight.
+_FIRST_RADIUS = 100
 _SLOW = 0.5  # A step of this reach is not yet converging fast, as under separation it never will.
 
 
@@ -71,24 +72,34 @@ class Newton:
         self.free, self._prior, self._most_reach = free, prior, most_reach
         self.least = np.repeat(likelihood.least_curvature[self.columns], likelihood.outputs)[free]
         self._rounding = _ROUNDING * likelihood.weight
+
         self.point = likelihood.origin(len(self.columns)).ravel()
         self.value = likelihood.null_deviance
         """The deviance at `point`, with the prior's penalty."""
-        self.step = np.zeros(len(self.point)) if start is None else start.ravel() - self.point
-        self.decrement = self.reach = math.inf
+        self.step = np.zeros(len(self.point))
+        """Newton's, from `point`."""
+        self.decrement = math.inf
+        """The gain that the quadratic model predicts for the step."""
+        self.reach = math.inf
+        """The most that the step moves any row's log odds."""
         self.factor: Array | None = None
         """Of the curvature at `point`."""
         self.is_suspect = True
-        """Whether it may have aliased columns, or separate the classes."""
+        """Whether the model may have aliased columns, or separate the classes."""
         self.deviance, self.bound, self.converged = self.value, 0.0, False
-        self._length, self._stretch, self._passes, self._idle = 1.0, 4.0, 0, 0
+
+        # What to try next, which is the step unless that has proved too bold or too timid.
+        self._direction = self.step if start is None else start.ravel() - self.point
+        self._length, self._stretch, self._radius = 1.0, 4.0, math.inf
+        self._passes = self._idle_passes = 0
 
     @property
     def coefficients(self) -> Array:
-        return (self.point + min(self._length, 1) * self.step).reshape(-1, self.likelihood.outputs)
+        trusted = self.point + self.step if self.reach <= 1 else self.point
+        return trusted.reshape(-1, self.likelihood.outputs)
 
     def probe(self) -> Probe:
-        trial = self.point + self._length * self.step
+        trial = self.point + self._length * self._direction
         return Probe(self.terms, trial.reshape(-1, self.likelihood.outputs))
 
     def take(self, found: Derivatives) -> bool:
@@ -96,7 +107,7 @@ class Newton:
         self._passes += 1
         if self._passes > _MOST_PASSES:
             raise not_converged()
-        free, trial = self.free, self.point + self._length * self.step
+        free, trial = self.free, self.point + self._length * self._direction
         value, gradient, matrix = (
             found.deviance,
             found.gradient[free],
@@ -104,62 +115,92 @@ class Newton:
         )
         if self._prior is not None:
             pull = self._prior @ trial[free]
-            value, gradient, matrix = (
-                value + float(pull @ trial[free]),
-                gradient - pull,
-                matrix + self._prior,
-            )
+            value += float(pull @ trial[free])
+            gradient, matrix = gradient - pull, matrix + self._prior
         if not value <= self.value + self._rounding + _TOLERANCE * self.value:
             self._retreat()
             return False
 
-        self.factor, step = cholesky(matrix, self.least), np.zeros(len(trial))
-        if len(gradient):
-            step[free] = lapack.dpotrs(self.factor, gradient)[0]
+        moved = trial - self.point if self._length < 1 and self.decrement < math.inf else None
+        self.factor = cholesky(matrix, self.least)
+        step = self._solve(self.factor, gradient)
+        reach = self.likelihood.reach(step[None], self.columns)[0]
+        decrement = float(gradient @ step[free])
+        if (
+            self.decrement == math.inf
+            and self._is_wild(decrement, value)
+            and (trial != self.point).any()
+        ):
+            self._retreat()  # A start that is sure of the wrong class is slow to leave.
+            return False
+        self.resume(trial, value, step, decrement, reach)
         diagonal = matrix.diagonal()
         flat = (self.factor.diagonal() ** 2 < 1e-8 * diagonal) | (diagonal < self.least)
-        reach = self.likelihood.reach(step[None], self.columns)[0]
-        self.resume(trial, value, step, float(gradient @ step[free]), reach)
-        self.is_suspect = reach >= _SLOW or bool(flat.any())
+        self.is_suspect = reach >= _SLOW or self.deviance == 0 or bool(flat.any())
+        if reach > 2 and not self.converged:
+            self._restrain(gradient, matrix, moved)
         return True
 
+    @staticmethod
+    def _is_wild(decrement: float, value: float) -> bool:
+        """Whether a step promises to gain far more than there is."""
+        return decrement > 4 * value
+
+    def _solve(self, factor: Array, gradient: Array) -> Array:
+        step = np.zeros(len(self.point))
+        if len(gradient):
+            step[self.free] = lapack.dpotrs(factor, gradient)[0]
+        return step
+
     def _retreat(self) -> None:
-        if math.isinf(self.decrement):  # The start was worse than the empty model.
+        if self.decrement == math.inf:  # Start again, from the empty model.
             self._length = 0.0
         elif self._length > 1:
             self._length, self._stretch = 1.0, max(self._stretch / 8, 2)
         else:
-            self._length /= 3
+            self._length /= 4
+
+    def _restrain(self, gradient: Array, matrix: Array, shortened: Array | None) -> None:
+        """Keep to a trust region. Near separation, some directions have almost no curvature.
+
+        `shortened` is the last move, if it had to be.
+        """
+        sizes = np.repeat(self.likelihood.sizes[self.columns], self.likelihood.outputs)[self.free]
+        sizes = sizes + (sizes == 0)
+        if shortened is not None:
+            self._radius = max(4 * float(np.linalg.norm(shortened[self.free] * sizes)), 1)
+        elif self._is_wild(self.decrement, self.value) and self._radius == math.inf:
+            self._radius = _FIRST_RADIUS
+        else:
+            self._radius *= 3
+        if np.linalg.norm(self.step[self.free] * sizes) > self._radius:
+            damping = np.linalg.norm(gradient / sizes) / self._radius * sizes**2
+            self._direction = self._solve(cholesky(matrix, self.least + damping), gradient)
+            self._length = 1.0
 
     def resume(
         self, point: Array, value: float, step: Array, decrement: float, reach: float
     ) -> None:
-        """Go on from a point whose Newton step is known. `decrement` is its predicted gain."""
+        """Go on from a point whose Newton step is known."""
         # Under separation each step adds 1 to the log odds, for ever. Longer ones arrive sooner.
-        crawling = (
-            reach >= _SLOW
-            and self._length == 1
-            and 0.2 < decrement / max(self.decrement, 1e-300) < 1
-        )
-        self.point, self.value, self.step, self.decrement, self.reach = (
-            point,
-            value,
-            step,
-            decrement,
-            reach,
-        )
-        self._length = 1.0
-        if crawling:
+        steady = 0.2 * self.decrement < decrement < 0.6 * self.decrement
+        if reach >= _SLOW and self._length == 1 and steady:
             self._length, self._stretch = self._stretch, 2 * self._stretch
-        elif decrement > 4 * value and reach > 2:  # No step can gain more than there is.
-            self._length = max(4 * value / decrement, 2 / reach)
+        else:
+            self._length = (
+                min(max(4 * value / decrement, 2 / reach), 1) if decrement * reach > 0 else 1
+            )
+        self.point, self.value, self.decrement, self.reach = point, value, decrement, reach
+        self.step = self._direction = step
 
         self.deviance = max(value - decrement, value / 10 if reach > 1 else 0.0)
         if reach <= 1:
             self.bound = max(self.bound, value - decrement * overshoot(reach))
         if decrement * min(reach, 1) <= _TOLERANCE * value + self._rounding:
-            self._idle += 1
-            self.converged = reach < self._most_reach or self._idle > 12
+            self._idle_passes += 1
+            self.converged = reach < self._most_reach or self._idle_passes > 12
+        if value < self.likelihood.separating_deviance and self._prior is None:
+            self.converged, self.deviance = True, 0.0
         if self.converged:
             self.deviance = self.bound = self.deviance * (self.deviance > 10 * self._rounding)
         self.bound = min(self.bound, self.deviance)

@@ -14,7 +14,10 @@ from polars_fsel.fitting.models.glm.newton import Newton, advance, converge
 from polars_fsel.stats.products.design import Design
 from polars_fsel.stats.qr import UpdatableQR
 
-_FRAGILE = 1e6  # A variance inflation past which the curvature of the plain columns is too rough.
+# Variance inflations past which the plain columns' curvature is too rough to find the deviance, and
+# to give standard errors.
+_FRAGILE = 1e9
+ROUGH = 1e6
 
 
 class Solution(NamedTuple):
@@ -41,9 +44,9 @@ class Attempt(NamedTuple):
         return Solution(self.terms, found, self.newton.deviance, self.newton.is_suspect)
 
 
-def is_fragile(qr: UpdatableQR) -> bool:
+def is_fragile(qr: UpdatableQR, inflation: float = _FRAGILE) -> bool:
     inverse = qr.inverse()
-    return bool((np.vecdot(inverse, inverse) * qr.problem.norms[qr.basis] ** 2 > _FRAGILE).any())
+    return bool((np.vecdot(inverse, inverse) * qr.problem.norms[qr.basis] ** 2 > inflation).any())
 
 
 def fragile_additions(qr: UpdatableQR, terms: Array) -> Array:
