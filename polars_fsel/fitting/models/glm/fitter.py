@@ -64,7 +64,9 @@ class Glm:
         self._hold = rows.source.is_in_memory and cells <= max(
             HELD_CELLS, 3 * self.n * (len(design.codings) + 3)
         )
-        passes = Passes(rows, partial(ChunkEncoder, rows.source, design, family), hold=self._hold)
+        passes = Passes(
+            rows, partial(ChunkEncoder, rows.source, design, family), self.n, hold=self._hold
+        )
         likelihood = Likelihood(
             passes, family, self.n, np.append(self.widths, 1), runs, intercept=design.intercept
         )

@@ -21,6 +21,7 @@ from polars_fsel.fitting.models.least_squares.lars import with_references
 from polars_fsel.stats.qr import solve_upper
 
 _GRID = 100
+_LEAP = 7  # points of the grid, which about halve the penalty
 _STRONG = 0.8  # A term is kept at hand once its gradient is this share of the penalty.
 _ACCURACY = 1e-4  # Of the optimality conditions, as a share of the penalty.
 _MOST_PASSES = 100  # for one penalty
@@ -37,18 +38,24 @@ class LassoPoint(NamedTuple):
 
 
 def lasso_points(solver: Solver, include: Sequence[int]) -> Iterator[LassoPoint]:
-    """Usually one pass for each penalty."""
+    """A penalty costs a pass or two, so it leaps over those at which no term enters or leaves."""
     path = _Path(solver, list(include))
-    top, null = path.outside_strengths().max(initial=0), solver.likelihood.null_deviance
-    wide = solver.design.n < len(solver.design.columns)
-    last = math.inf
-    for penalty in top * np.geomspace(1, 1e-2 if wide else 1e-4, _GRID)[1:] if top > 1e-10 else ():
-        point = path.solve(penalty)
+    top, design = path.outside_strengths().max(initial=0), solver.design
+    grid = top * np.geomspace(1, 1e-2 if design.n < len(design.columns) else 1e-4, _GRID)
+    index, leap_from = 0, 1
+    active: set[int] = set()
+    while index < _GRID - 1 and top > 1e-10:
+        far = min(index + _LEAP, _GRID - 1)
+        leaps = index >= leap_from and path.expects(grid[far]) == active
+        point = path.solve(grid[far] if leaps else grid[index + 1])
+        if leaps and set(point.active) != active:  # Go back, and find where it changed.
+            leap_from = far
+            continue
         yield point
-        # As glmnet does, stop once the fit is all but perfect, or has ceased to improve.
-        if point.deviance < 1e-3 * null or last - point.deviance < 1e-5 * (null - point.deviance):
+        index, active = far if leaps else index + 1, set(point.active)
+        every_term = len(active) + len(include) == len(design.terms)
+        if every_term or point.deviance < 1e-3 * solver.likelihood.null_deviance:
             return
-        last = point.deviance
 
 
 class _Path:
@@ -115,6 +122,12 @@ class _Path:
     def _objective(self, penalty: float) -> float:
         size = np.linalg.norm(self._slopes, axis=1).sum()
         return float(self._found.deviance / (2 * self._solver.design.weight) + penalty * size)
+
+    def expects(self, penalty: float) -> set[int]:
+        """The terms that the last pass suggests would be active."""
+        slopes = self._minimise_quadratic(penalty)[1]
+        entering = np.flatnonzero(self.outside_strengths() > penalty)
+        return {*self._term_of[slopes.any(axis=1)].tolist(), *entering.tolist()}
 
     def solve(self, penalty: float) -> LassoPoint:
         likelihood, weight = self._likelihood, self._solver.design.weight

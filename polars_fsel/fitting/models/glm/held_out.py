@@ -70,7 +70,7 @@ class HeldOutRows:
     ) -> None:
         self._design, self._family, self._n = design, family, n
         self._passes = Passes(
-            blocks, partial(_RawEncoder, blocks.source, design, family), hold=hold
+            blocks, partial(_RawEncoder, blocks.source, design, family), n, hold=hold
         )
         self._to_raw = design.parts_of(np.arange(len(design.columns)))[0]
 

@@ -96,7 +96,10 @@ class Race:
     def _begin_addition(
         self, move: int, model: Newton, additions: Additions, place: int
     ) -> Attempt:
-        terms, own = self.model(move), additions.own[place]
+        terms, own, passes = self.model(move), additions.own[place], model.likelihood.passes
+        if additions.reach[place] > 1 and passes.chunks is None and passes.sample is not None:
+            start = self._solver.guess(terms, self._current)  # Better than so long a step.
+            return Attempt(terms, Newton(model.likelihood, model.likelihood.model(terms), start))
         newton = Newton(model.likelihood, model.likelihood.model(terms))
         newton.resume(
             np.append(model.point, 0 * own),

@@ -4,12 +4,13 @@ import copy
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import product
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
 from polars_fsel.core.errors import reordered
 from polars_fsel.scan.batch import Batch, checksum_of
+from polars_fsel.scan.collect import Collect
 from polars_fsel.scan.driver import scan
 from polars_fsel.scan.reducer import TaskReducer
 from polars_fsel.scan.source import Source
@@ -23,6 +24,7 @@ R = TypeVar("R")
 Sums: TypeAlias = tuple[Any, ...]
 
 HELD_CELLS = 16_000_000  # So many values are few enough to keep in memory.
+_SAMPLE_CELLS = 8_000_000
 _CHUNK_ROWS = 10_000
 _THREADED_WORK = 2_000_000  # Fewer multiplications than this do not repay the handover.
 
@@ -103,22 +105,38 @@ class Passes(Generic[C]):
     """`encoder(terms)` makes chunks with at least those terms; with None, all, to be held."""
 
     def __init__(
-        self, blocks: Blocks, encoder: Callable[[Collection[int] | None], Encoder[C]], *, hold: bool
+        self,
+        blocks: Blocks,
+        encoder: Callable[[Collection[int] | None], Encoder[C]],
+        n: int,
+        *,
+        hold: bool,
     ) -> None:
-        self._blocks, self._encoder = blocks, encoder
+        self._blocks, self._encoder, self._n = blocks, encoder, n
         self._change: Callable[[C], C] | None = None
         self.chunks: list[C] | None = None
         if hold:  # The rows are in memory, so an executor could only send them back.
             local = replace(blocks, source=replace(blocks.source, executor=None))
             self.chunks = local.scan(encoder(None), _listed, list.__add__)
 
+    @cached_property
     def sample(self) -> "Passes[C] | None":
-        """A tenth of the rows, if they are held and so many that a tenth says much."""
-        if self.chunks is None or len(self.chunks) < 20:
+        """A share of the rows, held, if they are so many that a share says much.
+
+        Unless all are held it costs a scan, and ignores the blocks: it is only for first guesses.
+        """
+        other, source = copy.copy(self), self._blocks.source
+        if self.chunks is not None:
+            other.chunks = self.chunks[5::10]
+            return other if len(self.chunks) >= 20 else None
+        encoder = self._encoder(None)
+        stride = self._n * (encoder.width + len(encoder.columns)) // _SAMPLE_CELLS
+        if stride < 2:
             return None
-        other = copy.copy(self)
-        other.chunks = self.chunks[5::10]
-        return other
+        source = source.in_memory(scan(source, Collect(source, encoder.columns, stride)).rows)
+        return Passes(
+            Blocks(source, Splitter(), frozenset()), self._encoder, self._n // stride, hold=True
+        )
 
     def changed(self, change: Callable[[C], C], terms: Collection[int]) -> "Passes[C]":
         """The same rows, with each chunk of these terms changed as it is used."""

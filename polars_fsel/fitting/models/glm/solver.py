@@ -108,14 +108,23 @@ class Solver:
             rotation[0] = np.append(1, -design.means[columns] @ rotation[1:, 1:])
         return self.likelihood.rotated(self.likelihood.model(terms), rotation), rotation
 
-    def guess(self, terms: Sequence[int]) -> Array | None:
-        """A start from a sample of the rows. It takes few steps, as a sample may be separated."""
-        if not terms or (sample := self.likelihood.passes.sample()) is None:
+    def guess(self, terms: Sequence[int], near: Solution | None = None) -> Array | None:
+        """A start, from a like model and from a sample of the rows, if there is either."""
+        if near is None:
+            return self._fit_sample(terms) if terms else None
+        # A sample is worth fitting if a pass is a scan. It errs alike on both models.
+        if self.likelihood.passes.chunks is None and (own := self._fit_sample(terms)) is not None:
+            error = near.coefficients - self._fit_sample(near.terms)
+            return np.asarray(own + self.carried(near.terms, error, terms))
+        return self.carried(near.terms, near.coefficients, terms)
+
+    def _fit_sample(self, terms: Sequence[int]) -> Array | None:
+        if (sample := self.likelihood.passes.sample) is None:
             return None
         likelihood = copy.copy(self.likelihood)
         likelihood.passes = sample
         fit = Newton(likelihood, likelihood.model(terms))
-        for _ in range(5):
+        for _ in range(7):  # No more, since a sample may be separated.
             if fit.reach > 0.3:
                 advance([fit])
         return fit.coefficients
@@ -130,11 +139,6 @@ class Solver:
             return known._replace(
                 terms=list(terms), coefficients=self.carried(known.terms, known.coefficients, terms)
             )
-        start = (
-            self.guess(terms)
-            if near is None
-            else self.carried(near.terms, near.coefficients, terms)
-        )
-        attempt = self.begin(terms, start)
+        attempt = self.begin(terms, self.guess(terms, near))
         converge(attempt.newton)
         return self.keep(attempt)
