@@ -38,7 +38,7 @@ def fit(
     executor: Executor | None = None,
     **options: Unpack[ModelOptions],
 ) -> LinearModel:
-    """Fit the target on the features by least squares.
+    """Fit the target on the features: by least squares, or for classes by a logistic model.
 
     A categorical is one term, against its first level. By default a gap in a number is filled
     with the mean and flagged, and a missing category is a level. `criteria` adds "press", "cv" or
@@ -69,7 +69,7 @@ def compare(
     executor: Executor | None = None,
     **options: Unpack[ModelOptions],
 ) -> pl.DataFrame:
-    """One row for each model, in order, with its RSS and criteria. All use the same rows.
+    """One row for each model, in order, with its deviance and criteria. All use the same rows.
 
     σ̂² comes from the union of the models, or from `full`, unless `sigma2` gives it. With `cp`
     come `cp_predicts` (Cp ≤ p) and `cp_estimates` (Cp ≤ 2p − (P − 1)). See `ModelOptions`.

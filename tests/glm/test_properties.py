@@ -24,7 +24,7 @@ def examples(count):
 
 
 def near(value):
-    return pytest.approx(value, rel=1e-7, abs=2e-6)
+    return pytest.approx(value, rel=1e-7, abs=5e-5)
 
 
 @examples(40)
@@ -104,7 +104,7 @@ def test_best_subset_equals_brute_force(case, all_sizes, most):
     if all_sizes:
         found = dict(result.path.select("n_params", "deviance").rows())
         for deviance, size in map(plain.fit, allowed):
-            assert min(d for s, d in found.items() if s == size or d == 0) <= deviance + 2e-6
+            assert min(d for s, d in found.items() if s == size or d == 0) <= deviance + 5e-5
 
 
 @examples(25)

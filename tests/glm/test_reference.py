@@ -176,3 +176,11 @@ def test_nearly_dependent_columns_keep_their_digits():
     for search in (times.fsel.best_subset("y"), times.fsel.stepwise("y", include="start")):
         assert search.features == ["start", "end"]
         assert search.model.deviance == approx(df.fsel.fit("y", ["start", "wait"]).deviance)
+
+
+def test_the_prior_is_on_a_columns_spread_not_its_size():
+    df = noise(60, ["x"]).with_columns(y=pl.col("x") > 0, g=pl.Series(["a", "b"] * 30))
+    shifted = df.with_columns(pl.col("x") + 1e6)
+    plain, moved = (frame.fsel.fit("y", ["x", "g"], intercept=False) for frame in (df, shifted))
+    assert plain.separated == moved.separated == ["x", "g"]
+    assert moved.coefficients["estimate"].is_finite().all()

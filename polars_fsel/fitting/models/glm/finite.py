@@ -15,7 +15,7 @@ from polars_fsel.fitting.models.glm.likelihood import Probe
 from polars_fsel.fitting.models.glm.newton import Newton, converge
 from polars_fsel.fitting.models.glm.solver import ROUGH, Solver, is_fragile
 from polars_fsel.stats.products.design import Design
-from polars_fsel.stats.products.terms import VALUE, Atom, column_names, term_names
+from polars_fsel.stats.products.terms import Atom, column_names, term_names
 from polars_fsel.stats.qr import UpdatableQR
 
 _PRIOR_SD = 2.5  # Of the log odds, between two levels or across two sd (Gelman and others, 2008).
@@ -119,12 +119,13 @@ def _precision(solver: Solver, terms: Sequence[int], responsible: Array) -> Arra
 
 def _scale(solver: Solver, atom: Atom) -> float:
     """A typical change in a part of a variable: its range if it has two values, or else two sd."""
-    design, (name, part) = solver.design, atom
-    if part != VALUE:
+    design, (_, part) = solver.design, atom
+    if not isinstance(part, int):
         return 1.0
-    column = design.problem.firsts[design.terms.index((name,))]
-    high, low = solver.likelihood.extremes[:, column]
-    variance = design.problem.norms[column] ** 2 / design.weight
+    column = design.columns.index((atom,))
+    mean = design.averages[column] - design.means[column]  # Without an intercept it is still in.
+    high, low = solver.likelihood.extremes[:, column] + [-mean, mean]
+    variance = max(design.problem.norms[column] ** 2 / design.weight - mean**2, 0)
     return float(high + low if variance > 0.99 * high * low else 2 * variance**0.5)
 
 
@@ -150,7 +151,7 @@ def _names(
             pure = (levels <= 1e-11 * variances[0].max()).any(axis=1)
             every = [[(name, level)] for level in design.codings[name].shares or ()]
             atoms = [] if pure.all() else list(compress(every, pure))
-        elif len(design.terms[term]) > 1 or any(part == VALUE for ((_, part),) in atoms):
+        elif len(design.terms[term]) > 1 or any(isinstance(part, int) for ((_, part),) in atoms):
             atoms = []
         names += column_names(atoms, False) or [term_labels[term]]
     return names
