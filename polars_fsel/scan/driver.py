@@ -86,9 +86,16 @@ def part_offsets(source: Source, needed: bool) -> list[int]:
     """How many usable rows come before each part; zeros unless `needed`, since it costs a scan."""
     if len(source.parts) == 1 or not needed:
         return [0] * len(source.parts)
+    return list(accumulate(_usable_heights(source), initial=0))[:-1]
+
+
+def count_usable(source: Source) -> int:
+    return sum(_usable_heights(source))
+
+
+def _usable_heights(source: Source) -> Iterator[int]:
     usable = source.map_parts(lambda part: part.lazy().filter(source.usable()))
-    heights = run_each([partial(_height, part) for part in usable.parts], source.executor)
-    return list(accumulate(heights, initial=0))[:-1]
+    return run_each([partial(_height, part) for part in usable.parts], source.executor)
 
 
 def _height(frame: Frame) -> int:
