@@ -20,10 +20,12 @@ from polars_fsel.filters.cfs import cfs
 from polars_fsel.filters.mrmr import mrmr
 from polars_fsel.filters.prune import prune
 from polars_fsel.filters.screen import screen
+from polars_fsel.filters.shortlist import shortlist
 from polars_fsel.filters.verbs import drop_collinear, drop_correlated, drop_low_variance, keep_best
-from polars_fsel.fitting.arguments.terms import interaction
+from polars_fsel.fitting.arguments.terms import curve, interaction
 from polars_fsel.fitting.fits import compare, fit
 from polars_fsel.fitting.products import cross_products
+from polars_fsel.fitting.resampling.discover import discover
 from polars_fsel.fitting.resampling.validate import Validation, validate
 from polars_fsel.fitting.search.best_subset import best_subset
 from polars_fsel.fitting.search.lasso import lasso
@@ -69,6 +71,8 @@ __all__ = [
     "compare",
     "correlations",
     "cross_products",
+    "curve",
+    "discover",
     "drop_collinear",
     "drop_correlated",
     "drop_low_variance",
@@ -88,6 +92,7 @@ __all__ = [
     "rfe",
     "screen",
     "set_progress",
+    "shortlist",
     "stepwise",
     "validate",
     "variance",

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 import polars_fsel.fitting as fitting
-from polars_fsel.filters import cfs, mrmr, prune, screen, verbs
+from polars_fsel.filters import cfs, mrmr, prune, screen, shortlist, verbs
 from polars_fsel.scores import (
     anova,
     chi2,
@@ -66,6 +66,7 @@ class FrameNamespace(_Namespace):
     vif = _Method(vif.vif)
     profile = _Method(profile.profile)
 
+    shortlist = _Method(shortlist.shortlist)
     prune = _Method(prune.prune)
     screen = _Method(screen.screen)
     mrmr = _Method(mrmr.mrmr)
@@ -82,6 +83,7 @@ class FrameNamespace(_Namespace):
     best_subset = _Method(fitting.best_subset)
     lasso = _Method(fitting.lasso)
     rfe = _Method(fitting.rfe)
+    discover = _Method(fitting.discover)
     validate = _Method(fitting.validate)
 
 

@@ -13,6 +13,8 @@ from polars_fsel.filters.cfs import cfs
 from polars_fsel.filters.mrmr import mrmr
 from polars_fsel.filters.prune import prune
 from polars_fsel.filters.screen import screen
+from polars_fsel.filters.shortlist import shortlist
+from polars_fsel.fitting.resampling.discover import discover
 from polars_fsel.fitting.search.best_subset import best_subset
 from polars_fsel.fitting.search.lasso import lasso
 from polars_fsel.fitting.search.rfe import rfe
@@ -29,6 +31,7 @@ except ImportError as error:
     raise missing_extra("sklearn", "scikit-learn", "sklearn") from error
 
 _METHODS: dict[str, Callable[..., Selection]] = {
+    "shortlist": shortlist,
     "prune": prune,
     "screen": screen,
     "mrmr": mrmr,
@@ -37,6 +40,7 @@ _METHODS: dict[str, Callable[..., Selection]] = {
     "best_subset": best_subset,
     "lasso": lasso,
     "rfe": rfe,
+    "discover": discover,
 }
 
 
@@ -78,7 +82,7 @@ class Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
             column = _series(y if _is_frame(y) and np.ndim(y) == 1 else column_or_1d(y, warn=True))
             check_consistent_length(frame, column)
             options["target"] = target
-            if select in (stepwise, best_subset, lasso, rfe) and _may_be_codes(column):
+            if select in (stepwise, best_subset, lasso, rfe, discover) and _may_be_codes(column):
                 options.setdefault("family", "multinomial")
             self.selection_ = select(frame.with_columns(column.alias(target)), **options)
         elif select is prune:

@@ -45,6 +45,9 @@ SELECTORS = {
     "mrmr": call("mrmr", "y", k=2),
     "jmi": call("mrmr", "y", k=2, method="jmi"),
     "cfs": call("cfs", "y"),
+    "shortlist": call("shortlist", "y"),
+    "discover": call("discover", "y"),
+    "curves": call("stepwise", "y", curves=True),
     "stepwise": call("stepwise", "y"),
     "backward": call("stepwise", "y", direction="backward"),
     "stepwise cv": call("stepwise", "y", criterion="cv"),
@@ -325,7 +328,7 @@ def test_ties_go_to_the_earlier_column(select):
     df = noise(60, ["first", "y"]).select(
         "first", second=pl.col("first") * 3 + 1, y=pl.col("y") + 2 * pl.col("first")
     )
-    assert select(df).features == ["first"] or select.name == "screen"
+    assert select(df).features == ["first"] or select.name in ("screen", "discover")
     assert select(df).features[0] == "first"
 
 

@@ -1,9 +1,10 @@
 """Linear models from cross-products: fits, criteria, searches and validation."""
 
 from polars_fsel.fitting.arguments.options import ModelOptions, ScanOptions
-from polars_fsel.fitting.arguments.terms import interaction
+from polars_fsel.fitting.arguments.terms import curve, interaction
 from polars_fsel.fitting.fits import compare, fit
 from polars_fsel.fitting.products import cross_products
+from polars_fsel.fitting.resampling.discover import discover
 from polars_fsel.fitting.resampling.validate import Validation, validate
 from polars_fsel.fitting.search.best_subset import best_subset
 from polars_fsel.fitting.search.lasso import lasso
@@ -25,6 +26,8 @@ __all__ = [
     "best_subset",
     "compare",
     "cross_products",
+    "curve",
+    "discover",
     "fit",
     "interaction",
     "lasso",

@@ -189,6 +189,7 @@ def _of_products(
     schema: dict[str, pl.DataType] = {
         name: pl.String() if variable.text else pl.Float64()
         for variable in spec.variables.values()
+        if variable.line is None
         for name in (*variable.columns, variable.name)
     }
     terms, known = spec.terms, {frozenset(term): term for term in spec.terms}

@@ -5,7 +5,7 @@ Users' names and values appear only as data and titles, never as field names or 
 
 import math
 import re
-from typing import Any
+from typing import Any, cast
 
 import polars as pl
 
@@ -30,7 +30,18 @@ _OBJECT_MEMBERS = re.compile(
     r"constructor|hasOwnProperty|isPrototypeOf|propertyIsEnumerable|to(Locale)?String|valueOf|__\w+__"
 )
 _MOST = 200  # Rows or columns in a chart.
-_SCORES = ("variance", "r2", "f", "cramers_v", "entropy", "adjusted", "effect", "vif", "relevance")
+_SCORES = (
+    "variance",
+    "r2",
+    "f",
+    "cramers_v",
+    "entropy",
+    "adjusted",
+    "effect",
+    "vif",
+    "relevance",
+    "explained",
+)
 
 
 def as_text(text: str) -> str:
@@ -201,3 +212,38 @@ def _cp(path: pl.DataFrame) -> alt.LayerChart:
     points = _points(chart_of(shown, title).encode(x, alt.Y("cp:Q", title="Cp")), "cp:Q")
     chart: alt.LayerChart = (line + points).properties(width=400, height=260)
     return chart
+
+
+def effect_chart(effect: pl.DataFrame, term: str, label: str) -> alt.Chart:
+    """What `LinearModel.plot` draws: a line for a number, and points for levels."""
+    dtype, colours = effect.schema["value"], []
+    if "class" in effect.columns:
+        effect = effect.cast({"class": pl.String})
+        colours = [alt.Color("class:N", sort=None)]
+    along = alt.Y if dtype != pl.String else alt.X
+    encodings = [along("effect:Q", title=as_text(label)), *colours]
+    if dtype == pl.String:
+        effect = effect.with_columns(pl.col("value").fill_null("(missing)"))
+        order = (
+            effect.sort("effect", descending=True)["value"].unique(maintain_order=True).to_list()
+        )
+        check_chart_size(len(order), "levels")
+        points = (
+            chart_of(effect)
+            .mark_circle(size=70, opacity=1)
+            .properties(width=400, height=step_for(len(order)))
+        )
+        return cast(
+            alt.Chart, points.encode(name_axis(alt.Y, "value", order, term, grid=True), *encodings)
+        )
+    x = alt.X("value:Q", title=as_text(term), scale=alt.Scale(zero=False))
+    if dtype == pl.Duration:
+        effect = effect.with_columns(pl.col("value").dt.total_days(fractional=True))
+        x = x.title(as_text(f"{term}, in days"))
+    elif dtype.is_temporal():
+        effect = effect.with_columns(pl.col("value").dt.epoch("ms"))
+        x = alt.X("value:T", title=as_text(term), scale=alt.Scale(type="utc"))
+    return cast(
+        alt.Chart,
+        chart_of(effect).mark_line().encode(x, *encodings).properties(width=400, height=260),
+    )

@@ -1,15 +1,18 @@
 """A fitted linear or generalised linear model."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import polars as pl
 
-from polars_fsel.core.errors import ArgumentError, check_choice, check_number
+from polars_fsel.core.errors import ArgumentError, check_choice, check_number, nearest
 from polars_fsel.results.predictor import Predictor
 from polars_fsel.results.summary import Summarised, describe_excluded, number, text_table, wrapped
 from polars_fsel.stats.families import Family, FamilyName
 from polars_fsel.stats.products.terms import Variable
+
+if TYPE_CHECKING:
+    import altair as alt
 
 
 class DroppedRows(NamedTuple):
@@ -123,6 +126,49 @@ class LinearModel(Summarised):
             position = pl.concat_arr(predictors[0] * 0, *predictors).arr.arg_max()
         return position.replace_strict(range(len(self.classes)), self.classes, default=None).alias(
             "class"
+        )
+
+    def effect(self, term: str) -> pl.DataFrame:
+        """A term's part of the linear predictor, measured from its mean.
+
+        Parameters
+        ----------
+        term
+            One of `features`, but no interaction. A curve is also found by its column's name.
+
+        Returns
+        -------
+        `value` and `effect`, for each level, or along a curve's knots, or within two standard
+        deviations of a line's mean. A multinomial model adds `class`.
+
+        Examples
+        --------
+        >>> df = pl.DataFrame({"g": ["a", "a", "b", "b"], "y": [1.0, 2.0, 4.5, 6.5]})
+        >>> df.fsel.fit("y").effect("g").select("value", pl.col("effect").round(6)).rows()
+        [('a', -2.0), ('b', 2.0)]
+        """
+        codings = self._predictors[0].codings
+        names = {name: name for name in codings} | {
+            c.variable.read_as: n for n, c in codings.items()
+        }
+        if term not in names:
+            raise ArgumentError(
+                f"{term!r} is no single column or curve in this model. {nearest(term, names)}"
+            )
+        tables = [predictor.effect(names[term]) for predictor in self._predictors]
+        if self.family != "multinomial":
+            return tables[0]
+        classes = map(pl.lit, self.classes[1:])
+        return pl.concat(
+            t.insert_column(0, c.alias("class")) for t, c in zip(tables, classes, strict=True)
+        )
+
+    def plot(self, term: str) -> "alt.TopLevelMixin":
+        """An Altair chart of `effect(term)`."""
+        from polars_fsel.results.charts import effect_chart
+
+        return effect_chart(
+            self.effect(term), self._labels.get(term, term), self._family.effect_label(self.target)
         )
 
     def _linear_predictors(self, unseen: str = "mean") -> list[pl.Expr]:

@@ -20,7 +20,11 @@ class Predictor(NamedTuple):
     def expression(self, unseen_is_null: bool) -> pl.Expr:
         # Columns that differ only in their levels share one look-up.
         groups: dict[tuple[tuple[str, ...], tuple[Atom, ...]], dict[tuple[object, ...], float]] = {}
+        bends: dict[str, list[float]] = {}
         for atoms, slope in self.slopes:
+            if atoms[0] in self.codings[atoms[0][0]].variable.bends:
+                bends.setdefault(atoms[0][0], []).append(slope)
+                continue
             levels = {name: part for name, part in atoms if self.codings[name].shares}
             numbers = tuple(atom for atom in atoms if atom[0] not in levels)
             groups.setdefault((tuple(levels), numbers), {})[tuple(levels.values())] = slope
@@ -35,11 +39,39 @@ class Predictor(NamedTuple):
                 x = coding.variable.on_new_rows()
                 effect *= x.fill_null(coding.mean) - coding.centre if part == VALUE else x.is_null()
             effects.append(effect)
-        checks = [coding.variable.kind_check() for coding in self.codings.values()]
+        for name, weights in bends.items():
+            curve = self.codings[name]
+            x = self.codings[curve.variable.read_as].variable.on_new_rows()
+            bent = curve.variable.spline.expression(x, weights)
+            effects.append(bent.fill_null(float(np.dot(weights, curve.bend_means))))
+        read = [coding for coding in self.codings.values() if coding.variable.line is None]
+        checks = [coding.variable.kind_check() for coding in read]
         total = pl.sum_horizontal(*effects, *checks)  # The sum skips nulls.
-        if unseen_is_null and self.codings:
-            total = pl.when(pl.all_horizontal(map(_seen, self.codings.values()))).then(total)
+        if unseen_is_null and read:
+            total = pl.when(pl.all_horizontal(map(_seen, read))).then(total)
         return total
+
+    def effect(self, name: str) -> pl.DataFrame:
+        """One variable's own part of the prediction, less its mean: `value` and `effect`."""
+        coding = self.codings[name]
+        slopes = {atoms[0]: slope for atoms, slope in self.slopes if len(atoms) == 1}
+        if coding.shares is not None:
+            effects = np.array([slopes.get((name, level), 0) for level in coding.shares])
+            effects = effects - effects @ list(coding.shares.values())
+            return pl.DataFrame(
+                {"value": pl.Series(list(coding.shares), dtype=pl.String), "effect": effects}
+            )
+        variable, line = coding.variable, self.codings[coding.variable.read_as]
+        span = variable.knots or (line.mean - 2 * line.spread, line.mean + 2 * line.spread)
+        x = np.interp(np.linspace(0, len(span) - 1, 101), range(len(span)), span)
+        bends = variable.spline.bends(x).T - coding.bend_means
+        effects = slopes[line.atoms[0]] * (x - line.mean) + bends @ [
+            slopes[b] for b in variable.bends
+        ]
+        value = pl.Series(x)
+        if line.variable.unit:
+            value = value.round().cast(pl.Int64).cast(line.variable.temporal_type)
+        return pl.DataFrame({"value": value, "effect": effects})
 
     def _look_up(self, names: Sequence[str], slopes: dict[tuple[object, ...], float]) -> pl.Expr:
         shares = [self.codings[name].shares or {} for name in names]

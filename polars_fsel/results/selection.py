@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import polars as pl
 import polars.selectors as cs
@@ -28,8 +28,8 @@ class ModelInputs(NamedTuple):
     """What a model of a selection reads from the user's frame."""
 
     target: IntoColumn
-    features: Sequence[IntoColumn] = ()
-    """A filter's choice. A search has its own model."""
+    features: Sequence[Any] = ()
+    """The choice, as arguments for a fit."""
     weights: IntoColumn | None = None
     exposure: IntoColumn | None = None
     complete: Sequence[IntoColumn] = ()

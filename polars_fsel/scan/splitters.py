@@ -1,7 +1,7 @@
 """Splitters: which block each row is in, and which blocks make the training and test sets."""
 
 import hashlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -12,7 +12,7 @@ import polars as pl
 from polars_fsel.core.columns import col
 from polars_fsel.core.errors import DataError
 from polars_fsel.scan.batch import Batch, Classes, factorize
-from polars_fsel.scan.dealing import dealt, in_share
+from polars_fsel.scan.dealing import dealt, in_share, mixed
 from polars_fsel.scan.distinct import Distinct, DistinctReducer
 from polars_fsel.scan.driver import scan
 from polars_fsel.scan.reducer import Reducer, TaskReducer, keyed
@@ -30,7 +30,11 @@ class Split(NamedTuple):
     """Two sets of blocks of rows, as runs of positions in the list of blocks."""
 
     training: tuple[range, ...]
-    test: range
+    test: tuple[range, ...]
+
+
+def in_runs(blocks: Sequence[str], runs: Iterable[range]) -> list[str]:
+    return [blocks[index] for run in runs for index in run]
 
 
 class Splitter:
@@ -73,7 +77,18 @@ class Splitter:
                 "Give `folds=` to `cross_products`, or check the column of folds"
             )
         count = len(blocks)
-        return [Split((range(i), range(i + 1, count)), range(i, i + 1)) for i in range(count)]
+        return [Split((range(i), range(i + 1, count)), (range(i, i + 1),)) for i in range(count)]
+
+    def halves(self, blocks: Sequence[str], count: int, seed: int) -> list[Split]:
+        """Random splits of the blocks into two halves, each used both ways round."""
+        self.splits(blocks)  # It refuses a single block.
+        splits = []
+        for turn in range(count // 2):
+            draws = mixed(pl.int_range(len(blocks), dtype=pl.UInt64) + turn * len(blocks), seed)
+            runs = [range(i, i + 1) for i in pl.select(draws.arg_sort()).to_series()]
+            first, second = tuple(runs[: len(runs) // 2]), tuple(runs[len(runs) // 2 :])
+            splits += [Split(first, second), Split(second, first)]
+        return splits
 
     def label(self, block: object) -> str:
         if block is None:

@@ -87,6 +87,9 @@ class Family(ABC):
     def squared_error(self, loss: Loss, weights: Array) -> float:
         return float((loss.residuals**2 / weights).sum())
 
+    def effect_label(self, target: str) -> str:
+        return f"effect on the log odds of {target}, against {self.classes[0]}"
+
     def notes(self) -> list[str]:
         """What a summary must say of how the target was fitted."""
         return []
@@ -115,6 +118,9 @@ class Gaussian(Family):
     def log_p(self, change: Array, df: Array, deviance: Array, residual_df: Array) -> Array:
         return f_log_p((change / df) / (deviance / residual_df), df, residual_df)
 
+    def effect_label(self, target: str) -> str:
+        return f"effect on {target}"
+
     def notes(self) -> list[str]:
         return [f"The target is 1 for {c!r}, and 0 for the other class." for c in self.classes[1:]]
 
@@ -129,6 +135,9 @@ class Binomial(Family):
 
     def loss(self, predictors: Array, outcomes: Array, weights: Array) -> Loss:
         return Loss(*_losses().binomial_loss(predictors, outcomes, weights))
+
+    def effect_label(self, target: str) -> str:
+        return f"effect on the log odds of {target} = {self.classes[1]}"
 
     def notes(self) -> list[str]:
         return [
@@ -207,6 +216,9 @@ class Poisson(Family):
         if self.dispersion_df is None:
             return chi2_log_p(change / self.dispersion, df)
         return f_log_p(change / df / self.dispersion, df, self.dispersion_df)
+
+    def effect_label(self, target: str) -> str:
+        return f"effect on log {target}"
 
     def notes(self) -> list[str]:
         if self.dispersion == 1:

@@ -22,6 +22,8 @@ CHOOSERS = {
         for m in ("auto", "correlation", "mutual_info", "jmi", "cmim")
     },
     **{name: call(name, "y") for name in ("cfs", "stepwise", "best_subset", "lasso", "rfe")},
+    "shortlist": call("shortlist", "y", k=3),
+    "discover": call("discover", "y"),
     "backward": call("stepwise", "y", direction="backward"),
     "prune": call("prune", target="y", max_correlation=0.7, max_vif=5),
 }

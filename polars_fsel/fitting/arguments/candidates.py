@@ -4,13 +4,22 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import polars as pl
 
 from polars_fsel.core.columns import IntoColumn, roots_of
-from polars_fsel.fitting.arguments.terms import expressions_of, find_terms, parents_of, with_parents
+from polars_fsel.fitting.arguments.terms import (
+    Curve,
+    Interaction,
+    IntoTerm,
+    expressions_of,
+    find_terms,
+    parents_of,
+    with_parents,
+)
 from polars_fsel.results.model import DroppedRows
-from polars_fsel.results.selection import ModelInputs, no_features
+from polars_fsel.results.selection import ModelInputs, added_columns, labels_of, no_features
 from polars_fsel.stats.products.terms import ModelSpec, Term, Variable, term_names
 
 
@@ -43,7 +52,10 @@ class Candidates:
 
     @cached_property
     def terms(self) -> list[Term]:
-        return [term for term in self.offered if self.set_aside.keys().isdisjoint(term)]
+        aside = self.set_aside.keys()
+        return [
+            term for term in self.offered if not aside or aside.isdisjoint(self.spec.reads(term))
+        ]
 
     @cached_property
     def names(self) -> list[str]:
@@ -60,6 +72,15 @@ class Candidates:
             for term in self.terms
         ]
 
+    @cached_property
+    def lines(self) -> dict[int, int]:
+        """For each curve whose line is a candidate too, that line."""
+        curves = (variable for variable in self.variables.values() if variable.line is not None)
+        pairs = (
+            [self._term_index.get(frozenset([n])) for n in (c.name, c.read_as)] for c in curves
+        )
+        return {curve: line for curve, line in pairs if curve is not None and line is not None}
+
     def require_any(self) -> None:
         if not self.terms:
             raise no_features(self.set_aside)
@@ -72,18 +93,51 @@ class Candidates:
 
     def columns(self, names: Iterable[str]) -> list[str]:
         """The columns of the user's frame that these variables are made from."""
-        return roots_of(column for name in names for column in self.variables[name].columns)
+        return roots_of(
+            column
+            for name in self.spec.reads(tuple(names))
+            for column in self.variables[name].columns
+        )
 
     def variables_of(self, terms: Sequence[int]) -> list[Variable]:
-        names = dict.fromkeys(name for term in terms for name in self.terms[term])
+        names = dict.fromkeys(name for term in terms for name in self.spec.reads(self.terms[term]))
         return [self.variables[name] for name in names]
 
-    def inputs(self, terms: Sequence[int]) -> ModelInputs:
+    def _argument(self, term: int) -> IntoTerm:
+        """The term as a user could give it."""
+        variable, *others = (self.variables[name] for name in self.terms[term])
+        if variable.line is not None:
+            return Curve(self.variables[variable.line].argument, max(len(variable.knots) - 1, 1))
+        return (
+            Interaction(tuple(v.argument for v in (variable, *others)))
+            if others
+            else variable.argument
+        )
+
+    def selected(self, terms: Sequence[int]) -> dict[str, Any]:
+        """The fields of a `Selection` that follow from its terms."""
+        considered = [name for term in self.offered for name in term]
+        considered += [name for name in self.set_aside if name in self.variables]
+        used = self.variables_of(terms)
+        return {
+            "target": self.target,
+            "n_candidates": len(self.terms) - len(self.lines),
+            "features": [self.names[term] for term in terms],
+            "columns": self.columns(variable.name for variable in used),
+            "_candidates": self.columns(considered),
+            "_spared": self.columns([self.target]),
+            "_labels": labels_of([self.variables[self.target], *used]),
+            "_added": added_columns(used, self.user_columns),
+            "_inputs": self._inputs(terms),
+        }
+
+    def _inputs(self, terms: Sequence[int]) -> ModelInputs:
         """What a model of these terms reads."""
         used = {self.target, *(variable.name for variable in self.variables_of(terms))}
         complete = self.spec.scanned()[:-1] if self.spec.missing == "drop" else []
         return ModelInputs(
             target=self.variables[self.target].argument,
+            features=list(map(self._argument, terms)),
             weights=self.weights,
             exposure=None if self.exposure is None else self.exposure.argument,
             complete=[self.variables[name].argument for name in complete],

@@ -29,6 +29,7 @@ class ScanOptions(TypedDict, total=False):
     weights: a column of weights, as in R's `lm`.
     intercept: True. Without one, TSS is uncentred.
     interactions: False. True offers every pair of features as well.
+    curves: False. True offers each number as a `curve` as well as a line.
     missing: "indicator" keeps rows with gaps in their features; "drop" keeps complete rows.
     max_levels: 256. Text with more levels is set aside, unless it is named.
     folds: how many folds (10, where they are needed), or a column of fold ids.
@@ -40,6 +41,7 @@ class ScanOptions(TypedDict, total=False):
     weights: IntoColumn | None
     intercept: bool
     interactions: bool
+    curves: bool
     missing: Literal["indicator", "drop"]
     max_levels: int
     folds: int | IntoColumn | None
@@ -78,6 +80,7 @@ class Options:
     weights: IntoColumn | None = None
     intercept: bool = True
     interactions: bool = False
+    curves: bool = False
     missing: Literal["indicator", "drop"] = "indicator"
     max_levels: int = MAX_LEVELS
     folds: int | IntoColumn | None = None
@@ -116,6 +119,7 @@ class Options:
         check_count("seed", self.seed)
         check_flag("intercept", self.intercept)
         check_flag("interactions", self.interactions)
+        check_flag("curves", self.curves)
         if not isinstance(self.folds, str | pl.Expr):
             check_count("folds", self.folds, 2, optional=True)
         elif self.groups is not None:

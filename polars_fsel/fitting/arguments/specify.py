@@ -10,11 +10,13 @@ import polars as pl
 from polars_fsel.core.columns import NUMERIC, Data, IntoColumn, require_kind
 from polars_fsel.core.errors import ArgumentError, ColumnTypeError, LimitError
 from polars_fsel.core.limits import MAX_COLUMNS
+from polars_fsel.fitting.arguments.curves import with_curves
 from polars_fsel.fitting.arguments.options import Options
 from polars_fsel.fitting.arguments.terms import (
     Interaction,
     IntoTerms,
     as_terms,
+    columns_of,
     find_terms,
     with_parents,
 )
@@ -32,13 +34,13 @@ def specify(
     also: Sequence[object] = (),
     executor: Executor | None = None,
 ) -> tuple[Source, ModelSpec]:
-    """Resolve a model call. `also` has terms to add to the features."""
+    """Resolve a model call. `also` has terms to add to the features. Only curves cost a scan."""
     schema = common_schema(frame)
     listed, also = as_terms(features, schema), as_terms(also, schema)
     products = [item for item in listed + also if isinstance(item, Interaction)]
 
     def flat(items: list[object]) -> list[IntoColumn]:
-        return [c for i in items for c in (i.columns if isinstance(i, Interaction) else [i])]  # type: ignore[misc]
+        return [column for item in items for column in columns_of(item)]
 
     # A name that only an expression among the features defines is found by `find_terms` later.
     later = [c for c in flat(also) if not isinstance(c, str) or c in schema or features is None]
@@ -73,7 +75,11 @@ def specify(
         options.intercept,
         source.unsuited_reasons(),
     )
-    return replace(source, exposure=next(iter(source.roles.get("exposure", [])), None)), spec
+    source = replace(source, exposure=next(iter(source.roles.get("exposure", [])), None))
+    items = [*listed, *also]
+    return source, with_curves(
+        source, spec, items, all_lines=features is None, every=options.curves
+    )
 
 
 def _check_roles(source: Source) -> None:

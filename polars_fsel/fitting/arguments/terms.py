@@ -1,16 +1,20 @@
 """From the arguments that name terms to the terms themselves."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import combinations
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import polars as pl
 
 from polars_fsel.core.arguments import as_list, display_name, pick
-from polars_fsel.core.columns import IntoColumn
-from polars_fsel.core.errors import ArgumentError
-from polars_fsel.stats.products.terms import Term, Variable
+from polars_fsel.core.columns import IntoColumn, unused_name
+from polars_fsel.core.errors import ArgumentError, check_count, check_number
+from polars_fsel.stats.products.terms import MAX_LEVELS, Term, Variable
+from polars_fsel.stats.splines import DEFAULT_DF
+
+_SHOWN_CURVE = re.compile(r"curve\((.*?)(?:, df=(\d+))?\)", re.DOTALL)
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +24,23 @@ class Interaction:
     columns: tuple[IntoColumn, ...]
 
 
-IntoTerm: TypeAlias = IntoColumn | Interaction
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """A spline in a column, as a term. `curve` makes it."""
+
+    column: IntoColumn
+    df: int = DEFAULT_DF
+    knots: tuple[float, ...] = ()
+
+    def name(self, line: str, taken: Collection[str]) -> str:
+        detail = "" if self.df == DEFAULT_DF else f", df={self.df}"
+        name = (
+            f"curve({line}, knots={list(self.knots)})" if self.knots else f"curve({line}{detail})"
+        )
+        return unused_name(name, taken) if name in taken else name
+
+
+IntoTerm: TypeAlias = IntoColumn | Interaction | Curve
 
 IntoTerms: TypeAlias = IntoTerm | Iterable[IntoTerm]
 
@@ -36,7 +56,42 @@ def interaction(*columns: IntoColumn) -> Interaction:
     """
     if len(columns) < 2:
         raise ArgumentError(f"an interaction needs at least two columns; got {len(columns)}")
+    if any(isinstance(column, Curve) for column in columns):
+        raise ArgumentError("an interaction takes columns, not curves")
     return Interaction(columns)
+
+
+def curve(
+    column: IntoColumn, df: int = DEFAULT_DF, *, knots: Iterable[float] | None = None
+) -> Curve:
+    """A natural cubic spline in a number, as a term named `curve(x)`.
+
+    It contains the straight line, and is linear beyond its outer knots.
+
+    Parameters
+    ----------
+    column
+        A name or an expression; or a selector, for a curve in each of its columns.
+    df
+        How many columns it has, the line included. Its knots are then the extremes and `df` − 1
+        quantiles. A column with few values gets fewer.
+    knots
+        All the knots, the two outer ones included, in place of `df`.
+
+    Examples
+    --------
+    >>> df = pl.DataFrame({"x": range(-5, 6), "y": [abs(x) ** 1.5 for x in range(-5, 6)]})
+    >>> df.fsel.stepwise("y", ["x", curve("x")]).features
+    ['curve(x)']
+    """
+    check_count("df", df, 1)
+    check_number("df", df, 1, MAX_LEVELS)
+    given = [] if knots is None else list(knots)
+    for knot in given:
+        check_number("a knot", knot, -1e300, 1e300)
+    if knots is not None and len(set(given)) < 3:
+        raise ArgumentError(f"`knots` needs at least three values, with the outer two; got {given}")
+    return Curve(column, int(df), tuple(sorted(set(map(float, given)))))
 
 
 def with_parents(terms: Iterable[Term]) -> list[Term]:
@@ -62,7 +117,15 @@ def as_terms(items: object, schema: Mapping[str, pl.DataType]) -> list[object]:
                 terms[index] = item.strip("`")
             elif all(part in schema for part in parts):
                 terms[index] = Interaction(tuple(parts))
+            elif (shown := _SHOWN_CURVE.fullmatch(item)) and shown[1] in schema:
+                terms[index] = curve(shown[1], int(shown[2] or DEFAULT_DF))
     return terms
+
+
+def columns_of(item: Any) -> list[IntoColumn]:
+    if isinstance(item, Interaction):
+        return list(item.columns)
+    return [item.column if isinstance(item, Curve) else item]
 
 
 def find_terms(
@@ -71,8 +134,10 @@ def find_terms(
     """The terms that arguments stand for, each with whether it was named."""
     found: list[tuple[Term, bool]] = []
     for item in as_terms(items, schema):
-        picks = pick(item.columns if isinstance(item, Interaction) else item, schema)
+        picks = pick(columns_of(item), schema)
         names = [display_name(column, computed) or column.name for column in picks]
+        if isinstance(item, Curve):
+            names = [item.name(name, schema) for name in names]
         if not isinstance(item, Interaction):
             found += [((name,), c.named) for name, c in zip(names, picks, strict=True)]
         elif len(set(names)) == len(item.columns) == len(names):

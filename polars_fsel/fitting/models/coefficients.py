@@ -27,7 +27,13 @@ def coefficient_table(
     Each row has an estimate, and then the root of its covariance, but for a factor of `variance`.
     """
     atoms = [design.columns[column] for column in design.problem.columns(terms)]
+    if len(set(map(tuple, atoms))) < len(atoms):  # A curve repeats the columns of its line.
+        first = {tuple(column): row for row, column in reversed(list(enumerate(atoms)))}
+        kept = sorted(first.values())
+        atoms, centred = [atoms[row] for row in kept], centred[[0, *(row + 1 for row in kept)]]
+        aliased = [kept.index(row) for row in aliased if row in kept]
     names = {name for term in terms for name in design.terms[term]}
+    names.update(design.products.spec.reads(tuple(names)))
     predictor = Predictor(
         float(centred[0, 0]),
         list(zip(atoms, centred[1:, 0].tolist(), strict=True)),

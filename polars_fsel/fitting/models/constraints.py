@@ -1,6 +1,6 @@
 """Which sets of terms a search may take as models."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -22,8 +22,26 @@ class Constraints:
     rank_limit: int
     """A model's rank must stay below this: at most, the empty model's degrees of freedom."""
 
+    lines: dict[int, int]
+    """For a curve, its line. A model may hold both, so that dropping the curve leaves the line."""
+
+    def shown(self, terms: Sequence[int]) -> list[int]:
+        return without_contained(terms, self.lines, self.parents, self.include)
+
+    def size(self, terms: Sequence[int]) -> int:
+        return len(self.shown(terms) if self.lines else terms)
+
     def allows_size(self, terms: Sequence[int]) -> bool:
-        return self.min_terms <= len(terms) <= self.max_terms
+        return self.min_terms <= self.size(terms) <= self.max_terms
+
+    def with_lines(self, terms: Iterable[int]) -> list[int]:
+        return list(dict.fromkeys(t for term in terms for t in (self.lines.get(term, term), term)))
+
+    def bending(self, terms: Sequence[int]) -> Array:
+        """The curves that could take the place of lines in a model, which leaves its size."""
+        shown = set(self.shown(terms))
+        curves = [c for c, line in self.lines.items() if line in shown and c not in shown]
+        return np.array([c for c in curves if self.size([*terms, c]) == len(shown)], np.intp)
 
     @cached_property
     def interactions(self) -> list[int]:
@@ -42,4 +60,18 @@ class Constraints:
     def droppable(self, terms: Sequence[int]) -> Array:
         """Later terms first, so that of two tied terms the earlier stays."""
         needed = {parent for term in terms for parent in self.parents[term]}
+        needed.update(self.lines[term] for term in terms if term in self.lines)
         return np.array(sorted(set(terms) - needed - set(self.include), reverse=True), np.intp)
+
+
+def without_contained(
+    terms: Sequence[int],
+    lines: Mapping[int, int],
+    parents: Sequence[Sequence[int]],
+    keep: Iterable[int] = (),
+) -> list[int]:
+    """Less each line that a curve among them contains, unless it is kept or an interaction's."""
+    contained = {lines[term] for term in terms if term in lines}.difference(keep)
+    if contained:
+        contained.difference_update(parent for term in terms for parent in parents[term])
+    return [term for term in terms if term not in contained]

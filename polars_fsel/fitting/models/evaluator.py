@@ -10,6 +10,7 @@ import polars as pl
 
 from polars_fsel.core.errors import ArgumentError, DataError
 from polars_fsel.core.numerics import Array
+from polars_fsel.fitting.models.constraints import without_contained
 from polars_fsel.fitting.models.criteria import (
     FORMULAS,
     NEED_DISPERSION,
@@ -48,7 +49,9 @@ class Evaluator:
 
     @cached_property
     def full_terms(self) -> list[int]:
-        return list(range(len(self.fitter.widths))) if self.full is None else self.full
+        candidates = self.fitter.candidates
+        every = range(len(candidates.terms)) if self.full is None else self.full
+        return without_contained(every, candidates.lines, candidates.parents)
 
     @cached_property
     def full_width(self) -> int:

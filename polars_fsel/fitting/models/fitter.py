@@ -107,6 +107,10 @@ class Fitter(Protocol):
     def n(self) -> int: ...
 
     @property
+    def weight(self) -> float:
+        """Of all the rows."""
+
+    @property
     def intercept(self) -> int:
         """How many parameters every model has beyond its rank."""
 
@@ -120,7 +124,8 @@ class Fitter(Protocol):
 
     @property
     def informative_rows(self) -> float:
-        """How many rows there are to learn from: for classes, those outside the largest."""
+        """How many rows there are to learn from: those outside the largest class, or at most the
+        total of the counts."""
 
     @property
     def widths(self) -> Array:

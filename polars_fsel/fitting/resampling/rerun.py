@@ -18,6 +18,7 @@ from polars_fsel.fitting.search.result import SearchResult
 from polars_fsel.results.model import LinearModel
 from polars_fsel.results.selection import Selection
 from polars_fsel.scan.parts import common_schema, conformed, map_parts
+from polars_fsel.scan.splitters import in_runs
 
 _CHANGED = (
     "the function changes or adds columns, which held-out rows would not get. Do that before "
@@ -60,18 +61,18 @@ def rerun(
 
     labels = list(blocks)
     for split in rows.splitter.splits(labels):
-        training = rows.only([labels[index] for run in split.training for index in run])
+        training = rows.only(in_runs(labels, split.training))
         training = map_parts(training, lambda part: part.drop(hidden))
         selection = _run(select, training)
         model = _model(selection, training, family, executor)
         tested = rows.errors(model)
         if {k: v.checksum for k, v in tested.items()} != {k: v.checksum for k, v in blocks.items()}:
             raise reordered()
-        held = [tested[labels[index]] for index in split.test]
+        held = [tested[label] for label in in_runs(labels, split.test)]
         n, weight, *losses = np.sum([sums[:4] for sums in held], axis=0)
         deviance, errors = (np.nan, np.nan) if model is None else losses
         yield FoldResult(
-            labels[split.test[0]], int(n), weight, deviance, errors, selection.features
+            in_runs(labels, split.test)[0], int(n), weight, deviance, errors, selection.features
         )
 
 

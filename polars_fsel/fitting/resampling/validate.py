@@ -19,7 +19,7 @@ from polars_fsel.fitting.search.choose import choose
 from polars_fsel.fitting.search.result import SearchResult, run_search
 from polars_fsel.results.selection import Selection
 from polars_fsel.results.summary import Summarised, number, text_table
-from polars_fsel.scan.splitters import DEFAULT_FOLDS
+from polars_fsel.scan.splitters import DEFAULT_FOLDS, in_runs
 from polars_fsel.stats.families import FamilyName
 from polars_fsel.stats.products.cross_products import CrossProducts
 
@@ -169,4 +169,6 @@ def _of_result(
         terms = choose(replace(evaluator, fitter=fitter), request).terms
         features = [fitter.candidates.names[term] for term in terms]
         loss = fitter.fit(terms).held_out_loss()
-        yield FoldResult(blocks[split.test[0]], *fitter.held_out_size, loss, loss, features)
+        yield FoldResult(
+            in_runs(blocks, split.test)[0], *fitter.held_out_size, loss, loss, features
+        )

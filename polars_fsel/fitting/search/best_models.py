@@ -45,7 +45,7 @@ class BestModels:
         model, constraints = tuple(sorted(terms)), self._constraints
         if model in self._offered or not constraints.allows_size(model):
             return
-        if len(constraints.with_parents(model)) > len(model):
+        if not len(constraints.with_parents(model)) == len(model) == constraints.size(model):
             return
         fit = fit or self._fitter.fit(model)
         # A term that adds nothing makes a second name for a smaller model, not a new one.

@@ -143,10 +143,12 @@ def _offer_greedy_paths(
         if gains.max() < 0 or late:
             break
         fit.add(int(terms[np.argmax(gains)]))
+        if constraints.size(fit.terms) < len(fit.terms):
+            fit.become(constraints.shown(fit.terms))
         best.offer(fit.terms, fit)
         yield fit
     if not fitter.iterates and fitter.widths.sum() < min(constraints.rank_limit, _MAX_BACKWARD):
-        fit.become(range(len(fitter.widths)))
+        fit.become(constraints.shown(range(len(fitter.widths))))
         while len(terms := constraints.droppable(fit.terms)):
             moves = fit.weigh(terms, NO_TERMS)
             losses = (moves.deviance - fit.deviance) / np.maximum(fit.rank - moves.rank, 1)

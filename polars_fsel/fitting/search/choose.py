@@ -39,6 +39,8 @@ def choose(evaluator: Evaluator, request: SearchRequest) -> Choice:
     scorer = None if criterion in search.own_criteria else evaluator.scorer(criterion)
     with evaluator.limited_threads():
         path = search.run(fitter, constraints, scorer)
+        if constraints.lines:
+            path.models = list(map(constraints.shown, path.models))
         allowed = np.array([*map(constraints.allows_size, path.models)], bool)
         allowed &= np.array(path.rank) < constraints.rank_limit
         if not allowed.any():
@@ -70,8 +72,8 @@ def _criterion_and_constraints(
     candidates, n = fitter.candidates, fitter.n
     count, include = len(candidates.terms), candidates.find(request.include)
     least, most = request.min_features or 0, request.max_features
-    if least > count:
-        raise ArgumentError(f"`min_features` is {least}, but there are only {count} candidates")
+    if least > (largest := len(evaluator.full_terms)):
+        raise ArgumentError(f"`min_features` is {least}, but there are only {largest} candidates")
     if most is not None and len(include) > most:
         raise ArgumentError(f"`include` has {len(include)} terms, but `max_features` is {most}")
     criterion, rank_limit, outputs = request.criterion, fitter.rank_limit, fitter.family.outputs
@@ -91,6 +93,7 @@ def _criterion_and_constraints(
         min_terms=least,
         max_terms=count if most is None else min(most, count),
         rank_limit=rank_limit,
+        lines=candidates.lines,
     )
 
 

@@ -70,7 +70,7 @@ class Lasso(Search):
         is_hopeless = _hopelessness(fitter, constraints, scorer)
         with progress("Searching", "steps") as advance:
             for penalty, terms in _sets_to_refit(fitter, constraints, scorer):
-                if len(terms) > constraints.max_terms:
+                if constraints.size(terms) > constraints.max_terms:
                     path.stop_reason = reached_max_features(constraints)
                     break
                 if set(terms) != set(refit.terms):
@@ -122,8 +122,10 @@ def _sets_to_refit(
     for penalty, now in fitter.lasso_path(constraints.include):
         if set(now) != set(active):
             active = list(dict.fromkeys(now))
+            # A curve that has yet to pay stands for its line, whose column it shares.
+            narrow = (constraints.lines.get(t) if t in wide else t for t in active)
             terms = constraints.with_parents(
-                [*constraints.include, *(t for t in active if t not in wide)]
+                [*constraints.include, *(t for t in narrow if t is not None)]
             )
             waiting = [term for term in active if term in wide and term not in terms]
             if waiting and fit is not None:

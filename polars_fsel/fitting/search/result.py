@@ -22,7 +22,7 @@ from polars_fsel.fitting.models.fitter import Fitter
 from polars_fsel.fitting.search.choose import Choice, choose
 from polars_fsel.fitting.search.request import SearchRequest
 from polars_fsel.results.model import LinearModel
-from polars_fsel.results.selection import Selection, added_columns
+from polars_fsel.results.selection import Selection
 from polars_fsel.results.summary import number
 from polars_fsel.stats.products.cross_products import CrossProducts
 
@@ -89,25 +89,12 @@ def run_search(data: ModelData, request: SearchRequest, executor: Executor | Non
     if "feature" in details:
         details["feature"] = _names(candidates, details["feature"])
     chosen = np.arange(len(path.models)) == choice.position
-    considered = [variable for term in candidates.offered for variable in term]
-    considered += [
-        variable for variable in candidates.set_aside if variable in candidates.variables
-    ]
-    used = candidates.variables_of(choice.terms)
     return SearchResult(
         method=request.search.name,
-        target=model.target,
         n=fitter.n,
-        n_candidates=len(candidates.terms),
-        features=model.features,
-        columns=candidates.columns(variable.name for variable in used),
         path=pl.DataFrame({**details, **table, "chosen": chosen}, nan_to_null=True),
         excluded=model.excluded,
-        _candidates=candidates.columns(considered),
-        _spared=candidates.columns([model.target]),
-        _labels=model._labels,
-        _added=added_columns(used, candidates.user_columns),
-        _inputs=candidates.inputs(choice.terms),
+        **candidates.selected(choice.terms),
         model=model,
         criterion=name,
         stop_reason=path.stop_reason,

@@ -4,6 +4,8 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Unpack
 
+import numpy as np
+
 from polars_fsel.core.columns import IntoColumn
 from polars_fsel.core.numerics import first_best
 from polars_fsel.fitting.arguments.options import ModelOptions, Options
@@ -61,7 +63,9 @@ class RecursiveElimination(Search):
         path.append_move(fit, "start", None)
         with progress("Searching", "steps", len(fit.terms)) as advance:
             while len(terms := constraints.droppable(fit.terms)):
-                if len(fit.terms) <= constraints.min_terms:
+                if constraints.size(fit.terms) <= constraints.min_terms:  # A curve may yet unbend.
+                    terms = terms[np.isin(terms, list(constraints.lines))]
+                if not len(terms):
                     path.stop_reason = "reached min_features"
                     break
                 term = int(terms[first_best(fit.contributions(terms))])

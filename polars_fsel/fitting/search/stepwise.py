@@ -116,7 +116,7 @@ class Stepwise(Search):
         return self.first_terms
 
     def run(self, fitter: Fitter, constraints: Constraints, scorer: Scorer | None) -> Path:
-        fit, path = fitter.start(constraints.start), Path()
+        fit, path = fitter.start(constraints.with_lines(constraints.start)), Path()
         path.append_move(fit, "start", None)
         value = np.nan
         if scorer is not None:
@@ -153,6 +153,8 @@ class Stepwise(Search):
 
                 term, value = int(terms[best]), ratings.values[best]
                 (fit.add if adding[best] else fit.drop)(term)
+                if adding[best] and constraints.lines.get(term, term) not in fit.terms:
+                    fit.add(constraints.lines[term])
                 visited.add(frozenset(fit.terms))
                 path.append_move(fit, "add" if adding[best] else "drop", term)
                 path.values.append(value)
@@ -167,13 +169,13 @@ class Stepwise(Search):
 
     def _open_moves(self, fit: Fit, constraints: Constraints) -> tuple[Array, Array]:
         """The terms that may leave, and those that may enter."""
-        size, least = len(fit.terms), constraints.min_terms
+        size, least = constraints.size(fit.terms), constraints.min_terms
         may_drop = self.direction != "forward" and size > least
-        may_add = self.direction != "backward" and size < constraints.max_terms
-        may_add &= fit.deviance > 0 or size < least
+        may_add = self.direction != "backward" and (fit.deviance > 0 or size < least)
+        adds = constraints.addable if size < constraints.max_terms else constraints.bending
         return (
             constraints.droppable(fit.terms) if may_drop else NO_TERMS,
-            constraints.addable(fit.terms) if may_add else NO_TERMS,
+            adds(fit.terms) if may_add else NO_TERMS,
         )
 
     def _rate(
@@ -217,7 +219,7 @@ class Stepwise(Search):
         ratings: _Ratings,
     ) -> tuple[int | None, bool]:
         """The move to make, if any, and whether the criterion alone would have stopped here."""
-        adding, outcomes, size = moves.adding, moves.outcomes, len(fit.terms)
+        adding, outcomes, size = moves.adding, moves.outcomes, constraints.size(fit.terms)
         possible = ~adding | _possible_additions(fit, constraints, moves)
         costs_nothing = ~adding & ((outcomes.rank == fit.rank) | (outcomes.deviance == 0))
         backward = self.direction == "backward"
@@ -238,7 +240,8 @@ class Stepwise(Search):
             while (best := first_best(keys, ratings.scale)) is not None:
                 if np.isinf(keys[best]):  # Such moves tie; the fewest parameters settle it.
                     best = int(np.argmin(np.where(keys == keys[best], outcomes.rank, np.inf)))
-                if frozenset(fit.terms) ^ {int(moves.terms[best])} not in visited:
+                after = constraints.with_lines({*fit.terms} ^ {int(moves.terms[best])})
+                if frozenset(after) not in visited:
                     return best, not (ratings.improves[best] or costs_nothing[best])
                 keys[best] = np.nan
         return None, True
@@ -292,10 +295,9 @@ def _why_no_move_is_made(
 ) -> str:
     if fit.deviance == 0:
         return _PERFECT
-    if not moves.adding.any():
-        if len(fit.terms) == constraints.max_terms < len(constraints.parents):
-            return reached_max_features(constraints)
-    elif fit.rank + 1 >= constraints.rank_limit:
+    if constraints.size(fit.terms) == constraints.max_terms < len(constraints.parents):
+        return reached_max_features(constraints)
+    if moves.adding.any() and fit.rank + 1 >= constraints.rank_limit:
         return OUT_OF_ROWS
     if scorer is None:
         return "no term passes the p-value thresholds"

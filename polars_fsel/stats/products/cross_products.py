@@ -108,8 +108,8 @@ class CrossProducts:
     def set_aside(self) -> dict[str, str]:
         """The default features that are no candidates, each with the reason."""
         reasons, spec = dict(self.spec.set_aside), self.spec
-        for name, *others in spec.terms:
-            if others or spec.variables[name].named:
+        for name in spec.scanned():
+            if name == spec.target or spec.variables[name].named:
                 continue
             seen = [part for part, square in self.parts[name].items() if square > 0]
             levels = sum(isinstance(part, str) for part in seen)
@@ -209,6 +209,12 @@ def _merged_spec(a: ModelSpec, b: ModelSpec) -> ModelSpec:
         return kind if v.roots is None else f"a {kind} expression of {listing(v.roots)}"
 
     variables = b.variables | a.variables
+    for curve in a.curves():
+        if curve.knots != b.variables[curve.name].knots:
+            raise ArgumentError(
+                f"cannot merge cross-products: each placed the knots of {curve.name!r} by its own "
+                "rows. Give both the same, with `curve(name, knots=...)`"
+            )
     for name in a.scanned():
         x, y = a.variables[name], b.variables[name]
         if describe(x) != describe(y):

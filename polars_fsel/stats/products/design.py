@@ -37,6 +37,10 @@ class Coding(NamedTuple):
     mean: float = 0
     shares: dict[str | None, float] | None = None
     """Of each level, in order; the first is the reference."""
+    spread: float = 0
+    """A number's standard deviation."""
+    bend_means: tuple[float, ...] = ()
+    """For a curve, what stands in for a gap, as `mean` does in its line."""
 
 
 class Design:
@@ -52,7 +56,9 @@ class Design:
         self._expansion: dict[Atom, list[tuple[Atom | None, float]]] = {}
         self._rounding: dict[Atom, float] = {}
         names = [term[0] for term in terms if len(term) == 1]
-        self.codings = {name: self._code(name) for name in names}
+        read = dict.fromkeys(products.spec.variables[name].read_as for name in names)
+        self.codings = {name: self._code(name) for name in read}
+        self.codings |= {name: self._code_curve(name) for name in names if name not in read}
         self.classes: tuple[str | None, ...] = ()
         """Of a text target. The last is fitted as 1."""
 
@@ -123,7 +129,18 @@ class Design:
         else:
             self._expansion[value] = shifted(name, origin, mean)
         atoms = [value, (name, None)] if parts.get(None) else [value]
-        return Coding(variable, atoms, mean * self.intercept, mean)
+        variance = parts[VALUE] / (self.weight * known) - offset**2 if parts[VALUE] else 0
+        return Coding(variable, atoms, mean * self.intercept, mean, spread=max(variance, 0) ** 0.5)
+
+    def _code_curve(self, name: str) -> Coding:
+        """The columns of its line, with the bends between the value and any flag."""
+        variable, index = self.products.spec.variables[name], self.products.index
+        value, *flag = self.codings[variable.read_as].atoms
+        known = 1 - self.products.parts[variable.read_as].get(None, 0) / self.weight
+        means = [self._raw_means[index[bend,]] / max(known, 1e-13) for bend in variable.bends]
+        for bend, mean in zip(variable.bends, means, strict=True):
+            self._expansion[bend] = [(bend, 1.0), ((variable.read_as, None), mean)]
+        return Coding(variable, [value, *variable.bends, *flag], bend_means=tuple(means))
 
     def _target(self) -> tuple[Atom, ...]:
         name, self.target_centre = self.products.spec.target, 0.0

@@ -56,10 +56,13 @@ class BatchEncoder:
             *([] if spec.weights is None else [spec.weights]),
         ]
         self._interactions = [term for term in spec.terms if len(term) > 1]
+        self._curves = [(curve, self.numbers.index(curve.read_as)) for curve in spec.curves()]
         self.has_interactions = bool(self._interactions)
         self._value_keys = [ONE, *(((name, VALUE),) for name in self.numbers)]
         self._plain = source.are_plain(self.numbers)
-        self.width = len(self.numbers) + len(self._interactions)
+        self.width = (
+            len(self.numbers) + len(self._interactions) + sum(len(c.bends) for c, _ in self._curves)
+        )
         """About how many dense columns there are."""
 
     def fill_origins(self, origins: Array, batch: Batch) -> Array:
@@ -97,7 +100,7 @@ class BatchEncoder:
         batch: Batch,
         origins: Array,
         left_out: Collection[str] = (),
-        fills: Array | None = None,
+        fills: Mapping[Atom, float] | None = None,
     ) -> tuple[list[Key], Array, list[Slot]]:
         """The dense columns with their keys, and the sparse. `fills` stand in for gaps, or 0."""
         if self.numbers:
@@ -107,8 +110,9 @@ class BatchEncoder:
         values = dense[1:]
         gappy = np.flatnonzero(np.isnan(np.einsum("ij->i", values)))
         added = list(np.isnan(values[gappy]))
-        for row, gaps in zip(gappy, added, strict=True):
-            np.putmask(values[row], gaps, 0 if fills is None else fills[row])
+        gaps_of, fills = dict(zip(gappy.tolist(), added, strict=True)), fills or {}
+        for row, gaps in gaps_of.items():
+            np.putmask(values[row], gaps, fills.get((self.numbers[row], VALUE), 0))
         keys = self._value_keys + [((self.numbers[row], None),) for row in gappy]
 
         slots = [_slot(batch, [name], [], 1.0) for name in self.texts if name not in left_out]
@@ -129,7 +133,15 @@ class BatchEncoder:
                     else:
                         keys.append(key_of(atoms))
                         added.append(column)
-        return keys, np.concatenate([dense, added]) if added else dense, slots
+        for curve, row in self._curves:
+            bends = curve.spline.bends(values[row], origins[row])
+            if row in gaps_of:
+                bends[:, gaps_of[row]] = np.array([fills.get(bend, 0) for bend in curve.bends])[
+                    :, None
+                ]
+            keys += [(bend,) for bend in curve.bends]
+            added.extend(bends)
+        return keys, np.vstack([dense, *added]) if added else dense, slots
 
 
 def _slot(batch: Batch, texts: list[str], atoms: list[Atom], values: Array | float) -> Slot:

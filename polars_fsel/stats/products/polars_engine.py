@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from polars_fsel.core.columns import values_of
-from polars_fsel.core.errors import LimitError
+from polars_fsel.core.errors import ArgumentError, LimitError
 from polars_fsel.scan.driver import each_part, part_offsets
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.splitters import Splitter
@@ -39,6 +39,8 @@ def polars_gram(
     preconditioner: Preconditioner | None = None,
 ) -> Gram:
     """The products of the columns in `layout`. One scan."""
+    if encoder.spec.curves():
+        raise ArgumentError('engine="polars" does not take curves. Use engine="blas"')
     if len(layout.index) > _MAX_COLUMNS:
         raise LimitError(
             f'engine="polars" needs an expression for each pair of {len(layout.index):,} columns; '

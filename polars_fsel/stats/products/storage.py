@@ -16,10 +16,11 @@ from polars_fsel.core.errors import DataError
 from polars_fsel.core.numerics import Array
 from polars_fsel.stats.products.terms import Key, ModelSpec, Variable
 
-VERSION = 1
+VERSION = 2  # It adds curves. A file without any is still written as version 1.
 _HEADER, _CHECKSUM = "polars_fsel", "polars_fsel_sha256"
 _SPEC_FIELDS = ("target", "terms", "weights", "missing", "max_levels", "intercept", "set_aside")
 _VARIABLE_FIELDS = ("name", "text", "named", "unit", "order", "roots")
+_CURVE_FIELDS = ("line", "knots")
 
 
 def _checksum(header: str, values: Array) -> str:
@@ -36,12 +37,14 @@ def write_file(
     folding: str,
     folds: Mapping[str, tuple[int, Array]],
 ) -> None:
+    has_curves = any(variable.line is not None for variable in spec.variables.values())
+    fields = _VARIABLE_FIELDS + _CURVE_FIELDS * has_curves
     header = json.dumps(
         {
-            "version": VERSION,
+            "version": VERSION if has_curves else 1,
             **{name: getattr(spec, name) for name in _SPEC_FIELDS},
             "variables": [
-                {name: getattr(variable, name) for name in _VARIABLE_FIELDS}
+                {name: getattr(variable, name) for name in fields}
                 for variable in spec.variables.values()
             ],
             "keys": keys,
@@ -73,10 +76,8 @@ def read_file(
     header, values = _verified(path)
     variables = {}
     for stored in header["variables"]:
-        roots = None if stored["roots"] is None else tuple(stored["roots"])
-        variables[stored["name"]] = Variable(
-            **stored | {"order": tuple(stored["order"]), "roots": roots}
-        )
+        tuples = {key: tuple(value) for key, value in stored.items() if isinstance(value, list)}
+        variables[stored["name"]] = Variable(**stored | tuples)
     fields = {name: header[name] for name in _SPEC_FIELDS}
     fields["terms"] = list(map(tuple, fields["terms"]))
     spec = ModelSpec(variables=variables, **fields)

@@ -4,8 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import product
-from typing import Literal, TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 import polars as pl
@@ -16,16 +17,17 @@ from polars_fsel.core.arguments import label_of
 from polars_fsel.core.columns import IntoColumn, col, unused_name
 from polars_fsel.core.errors import DataError
 from polars_fsel.scan.source import Source
+from polars_fsel.stats.splines import Spline
 
 MAX_LEVELS = 256
-VALUE: Literal[0] = 0
+VALUE = 0
 
 Term: TypeAlias = tuple[str, ...]
 """The names of the variables that are multiplied: one, or more for an interaction."""
 
-Atom: TypeAlias = tuple[str, str | Literal[0] | None]
+Atom: TypeAlias = tuple[str, str | int | None]
 """A variable, and a part of it: the indicator of a level, the indicator of being missing (None),
-or VALUE, the number less its origin, and 0 where missing."""
+VALUE (the number less its origin), or from 1 up a bend of a curve. Numbers are 0 where missing."""
 
 Key: TypeAlias = tuple[Atom, ...]
 """A raw column: the product of atoms, in order of their names. The empty product is 1."""
@@ -49,6 +51,26 @@ class Variable:
     expression: pl.Expr | None = field(default=None, compare=False)
     row_by_row: bool = field(default=True, compare=False)
     """Whether the expression's value for a row depends on that row alone."""
+    line: str | None = None
+    """For a curve, the variable that it is a function of. That one is read in its place."""
+    knots: tuple[float, ...] = ()
+
+    @property
+    def read_as(self) -> str:
+        return self.name if self.line is None else self.line
+
+    @property
+    def temporal_type(self) -> pl.DataType:
+        kind, *unit = self.unit.split()
+        return cast(pl.DataType, getattr(pl, kind)(*unit))
+
+    @cached_property
+    def spline(self) -> Spline:
+        return Spline(self.knots)
+
+    @property
+    def bends(self) -> list[Atom]:
+        return [(self.name, bend) for bend in range(1, len(self.knots) - 1)]
 
     @classmethod
     def of(cls, source: Source, name: str) -> "Variable":
@@ -94,8 +116,7 @@ class Variable:
         if self.text:
             return values.cast(pl.String)
         if self.unit:
-            kind, *unit = self.unit.split()
-            values = values.cast(getattr(pl, kind)(*unit))
+            values = values.cast(self.temporal_type)
         return values.cast(pl.Float64, strict=False).fill_nan(None)
 
     def kind_check(self) -> pl.Expr:
@@ -139,14 +160,22 @@ class ModelSpec:
 
     def without(self, reasons: Mapping[str, str]) -> "ModelSpec":
         """The same, with these variables set aside."""
-        terms = [term for term in self.terms if reasons.keys().isdisjoint(term)]
+        terms = [term for term in self.terms if reasons.keys().isdisjoint(self.reads(term))]
         return replace(self, terms=terms, set_aside={**reasons, **self.set_aside})
+
+    def reads(self, term: Term) -> list[str]:
+        return [self.variables[name].read_as for name in term]
+
+    def curves(self) -> list[Variable]:
+        return [v for term in self.terms if (v := self.variables[term[0]]).line is not None]
 
     def scanned_terms(self) -> list[Term]:
         return self.terms if self.target is None else [*self.terms, (self.target,)]
 
     def scanned(self) -> list[str]:
-        return [term[0] for term in self.scanned_terms() if len(term) == 1]
+        """The variables that are read, with the target last."""
+        variables = (self.variables[term[0]] for term in self.scanned_terms() if len(term) == 1)
+        return list(dict.fromkeys(variable.read_as for variable in variables))
 
 
 def key_of(atoms: Sequence[Atom]) -> Key:

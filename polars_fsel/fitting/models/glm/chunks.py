@@ -100,21 +100,29 @@ class ChunkEncoder:
 
         codings = [design.codings[name] for name in self._encoder.numbers]
         self._centres = np.array([coding.centre for coding in codings])
-        self._fills = np.array([coding.mean for coding in codings]) - self._centres
+        self._fills = {coding.atoms[0]: coding.mean - coding.centre for coding in codings}
+        for curve in spec.curves():
+            self._fills.update(zip(curve.bends, design.codings[curve.name].bend_means, strict=True))
         self._widths = np.append(design.problem.widths, 1)
-        self._places: dict[Key, tuple[int, int]] = {ONE: (len(design.terms), 0)}
+        # Each raw column's term and position in it. A line's columns are in its curve as well.
+        self._places: dict[Key, list[tuple[int, int]]] = {ONE: [(len(design.terms), 0)]}
         for term in (numbers[frozenset(term)] for term in needed):
             for position, column in enumerate(design.problem.terms[term].tolist()):
-                self._places[key_of(design.columns[column])] = term, position
+                self._places.setdefault(key_of(design.columns[column]), []).append((term, position))
 
     def __call__(self, batch: Batch) -> Chunk:
         keys, values, slots = self._encoder.unweighted(batch, self._centres, fills=self._fills)
-        places = map(self._places.get, keys)
-        parts = [(p[0], vector, -1, p[1]) for vector, p in enumerate(places) if p is not None]
+        parts = [
+            (term, vector, -1, position)
+            for vector, key in enumerate(keys)
+            for term, position in self._places.get(key, ())
+        ]
         codes = np.empty((len(slots), batch.height), np.int32)
         added: list[Any] = []
         for vector, slot in enumerate(slots):
-            terms, positions = np.array([self._places.get(key, (-1, -1)) for key in slot.keys]).T
+            terms, positions = np.array(
+                [self._places.get(key, [(-1, -1)])[0] for key in slot.keys]
+            ).T
             codes[vector] = positions[slot.codes]
             if terms.max() >= 0:
                 is_indicator = isinstance(slot.values, float)  # Its values are the ones.

@@ -29,7 +29,7 @@ from polars_fsel.fitting.models.glm.subsets import Subsets
 from polars_fsel.fitting.models.least_squares.fits import LeastSquaresFit
 from polars_fsel.fitting.models.least_squares.fitter import LeastSquares
 from polars_fsel.results.model import Estimates
-from polars_fsel.scan.splitters import Split
+from polars_fsel.scan.splitters import Split, in_runs
 from polars_fsel.stats.families import Family
 from polars_fsel.stats.products.design import Design
 
@@ -54,6 +54,7 @@ class Glm:
         design = linear.design
         self.n, self.widths, self.blocks = linear.n, linear.widths, linear.blocks
         self.intercept, self.held_out_size = linear.intercept * family.outputs, linear.held_out_size
+        self.weight = linear.weight
         self.rank_limit = self.n * family.outputs - self.intercept + 1
         for name, width in zip(self.candidates.names, self.widths.tolist(), strict=True):
             check_parameters(width * family.outputs, f"the term {name!r}")
@@ -93,17 +94,15 @@ class Glm:
 
     @property
     def informative_rows(self) -> float:
+        likelihood = self._solver.likelihood
+        totals = likelihood.totals
         if not self.family.classes:
-            return self.n
-        totals = self._solver.likelihood.totals
+            return float(self.n * min(totals[1] / likelihood.weight, 1))
         return float(self.n * (1 - totals.max() / totals.sum()))
 
     def on_split(self, split: Split, *, screen_again: bool = False) -> "Glm":
         training, test = (
-            replace(
-                self._rows, labels=frozenset(self.blocks[index] for run in runs for index in run)
-            )
-            for runs in (split.training, [split.test])
+            replace(self._rows, labels=frozenset(in_runs(self.blocks, runs))) for runs in split
         )
         linear = self._linear.on_split(split, screen_again=screen_again)
         return Glm(linear, self.family, training, test, copies=len(self.blocks))

@@ -55,6 +55,10 @@ class LeastSquares:
         return self.design.n
 
     @property
+    def weight(self) -> float:
+        return self.design.weight
+
+    @property
     def intercept(self) -> int:
         return int(self.products.spec.intercept)
 
@@ -87,7 +91,7 @@ class LeastSquares:
         if screen_again:
             require_rows(training)
             candidates = replace(candidates, set_aside=training.set_aside())
-        return LeastSquares(training, candidates, self.products.pooled([split.test]))
+        return LeastSquares(training, candidates, self.products.pooled(split.test))
 
     def fit(self, terms: Sequence[int]) -> LeastSquaresFit:
         return LeastSquaresFit(self._tested.fit(terms), list(terms))

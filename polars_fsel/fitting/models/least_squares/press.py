@@ -133,9 +133,11 @@ class _LeaveOneOut:
     def _lone_indicators(self, term: int, row: Array, weight: float) -> list[int]:
         """A plain term's indicator columns, if no other row shares this one's level or gap."""
         design = self.design
-        name, *others = design.terms[term]
+        name, *others = design.products.spec.reads(design.terms[term])
         parts = {c: design.columns[c][0][1] for c in design.problem.terms[term].tolist()}
-        columns = [column for column, part in parts.items() if part != VALUE and not others]
+        columns = [
+            column for column, part in parts.items() if not isinstance(part, int) and not others
+        ]
         reference = next(iter(design.codings[name].shares or [VALUE]))
         level = next((parts[column] for column in columns if row[column] > 0.5), reference)
         lone = level != VALUE and design.products.parts[name][level] < weight * (1 + 1e-9)

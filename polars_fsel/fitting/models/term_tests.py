@@ -1,0 +1,64 @@
+"""Testing each term of a model, given the others."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from polars_fsel.core.numerics import Array
+from polars_fsel.fitting.models.fitter import NO_TERMS, Fit, Fitter, Moves
+from polars_fsel.stats.families import Family
+
+
+class TermTests(NamedTuple):
+    change: Array
+    """The rise in the deviance when the term is dropped."""
+    df: Array
+    deviance: float
+    residual_df: int
+
+    def log_p(self, family: Family, inflation: float = 1) -> Array:
+        """`inflation` divides the statistics. A term that adds nothing has a p-value of 1."""
+        with np.errstate(all="ignore"):
+            log_p = family.log_p(
+                self.change / inflation,
+                self.df,
+                np.array(self.deviance),
+                np.array(self.residual_df),
+            )
+        return np.where((self.df == 0) | (self.change == 0), 0.0, log_p)
+
+
+def drop_each(
+    fitter: Fitter, terms: Sequence[int], wanted: Callable[[Fit, Moves], Array] | None = None
+) -> TermTests:
+    """A term that interactions need is tested without those, as in a type II analysis.
+
+    A move that is left unsettled counts at its bound.
+    """
+    fit, parents = fitter.start(terms), fitter.candidates.parents
+    deviance, residual_df = (
+        fit.deviance,
+        fitter.n * fitter.family.outputs - fitter.intercept - fit.rank,
+    )
+    needing: dict[int, list[int]] = {term: [] for term in terms}
+    for term in terms:
+        for parent in parents[term]:
+            needing[parent].append(term)
+    together: dict[frozenset[int], list[int]] = {}
+    for place, term in enumerate(terms):
+        together.setdefault(frozenset(needing[term]), []).append(place)
+    change, df = np.zeros(len(terms)), np.zeros(len(terms), np.int64)
+    for left_out, places in together.items():
+        fit.become([term for term in terms if term not in left_out])
+        moves = fit.weigh(
+            np.array(terms, np.intp)[places],
+            NO_TERMS,
+            None if wanted is None else partial(wanted, fit),
+        )
+        change[places], df[places] = (
+            np.maximum(moves.bound - fit.deviance, 0),
+            fit.rank - moves.rank,
+        )
+    return TermTests(change, df, deviance, residual_df)
