@@ -25,8 +25,9 @@ from polars_fsel.filters.verbs import drop_collinear, drop_correlated, drop_low_
 from polars_fsel.fitting.arguments.terms import curve, interaction
 from polars_fsel.fitting.fits import compare, fit
 from polars_fsel.fitting.products import cross_products
+from polars_fsel.fitting.reading import read_json
 from polars_fsel.fitting.resampling.discover import discover
-from polars_fsel.fitting.resampling.validate import Validation, validate
+from polars_fsel.fitting.resampling.validate import validate
 from polars_fsel.fitting.search.best_subset import best_subset
 from polars_fsel.fitting.search.lasso import lasso
 from polars_fsel.fitting.search.result import SearchResult
@@ -34,6 +35,7 @@ from polars_fsel.fitting.search.rfe import rfe
 from polars_fsel.fitting.search.stepwise import stepwise
 from polars_fsel.results.model import LinearModel
 from polars_fsel.results.selection import Selection
+from polars_fsel.results.validation import Validation
 from polars_fsel.scan.progress import set_progress
 from polars_fsel.scores.anova import anova_f
 from polars_fsel.scores.chi2 import chi2
@@ -89,6 +91,7 @@ __all__ = [
     "r2",
     "rank",
     "read_cross_products",
+    "read_json",
     "rfe",
     "screen",
     "set_progress",

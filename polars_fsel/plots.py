@@ -1,5 +1,7 @@
 """Altair charts of scores and of data. Needs the `plot` extra."""
 
+from typing import cast
+
 import polars as pl
 
 from polars_fsel.core.columns import (
@@ -7,6 +9,7 @@ from polars_fsel.core.columns import (
     Frame,
     IntoColumn,
     IntoColumns,
+    col,
     is_present,
     names_classes,
     require_kind,
@@ -25,6 +28,7 @@ from polars_fsel.results.charts import (
 from polars_fsel.scan.collect import Collect
 from polars_fsel.scan.driver import scan
 from polars_fsel.scan.resolve import resolve
+from polars_fsel.scan.source import Source
 from polars_fsel.stats.pairs import pairwise_correlations
 from polars_fsel.stats.task import target_is_classes
 
@@ -60,15 +64,19 @@ def correlations(frame: Frame, features: IntoColumns | None = None) -> alt.TopLe
 
 
 def groups(frame: Frame, target: IntoColumn, feature: IntoColumn) -> alt.TopLevelMixin:
-    """Box plots of the numeric side for each group of the other. Whiskers span all the values."""
+    """How a feature and the target relate, where either or both are groups.
+
+    Numbers get a box plot for each group, with whiskers that span all the values. If both are
+    groups, each level of the feature gets a bar with the share of each class.
+    """
     source = resolve(frame, target, feature)
     assert source.target is not None
     if len(source.features) != 1:
         raise ArgumentError(f"`feature` must be one column; got {len(source.features)}")
     by, of = source.features[0], source.target
-    if source.is_text(of) or (
-        not names_classes(source.dtypes[by]) and target_is_classes(source, "auto")
-    ):
+    if target_is_classes(source, "auto"):
+        if names_classes(source.dtypes[by]):
+            return _rates(source, by, of)
         by, of = of, by
     require_kind(of, source.dtypes[of], NUMERIC, "column")
     label = pl.col("group")
@@ -104,3 +112,38 @@ def groups(frame: Frame, target: IntoColumn, feature: IntoColumn) -> alt.TopLeve
         width=400, height=step_for(data.height)
     )
     return chart
+
+
+def _rates(source: Source, by: str, of: str) -> alt.TopLevelMixin:
+    """Of two classes, the last one's rate; of more, every one's share."""
+    rows = scan(source, Collect(source, [by])).rows.select(
+        group=col(by).cast(pl.String).fill_null("(missing)"), outcome=col(of)
+    )
+    if not rows.height:
+        raise DataError(f"no row has {of!r}")
+    groups, outcomes = rows["group"].unique().to_frame(), rows["outcome"].unique().sort().to_frame()
+    check_chart_size(groups.height, f"groups of {by!r}")
+    check_chart_size(outcomes.height, f"classes of {of!r}")
+    counts = rows.group_by("group", "outcome").len("count")
+    data = (
+        groups.join(outcomes, how="cross")
+        .join(counts, ["group", "outcome"], "left")
+        .with_columns(n=pl.col("count").sum().over("group"))
+        .with_columns(
+            pl.col("outcome").cast(pl.String),
+            share=pl.col("count").fill_null(0) / pl.col("n"),
+            group=pl.format("{}  (n = {})", "group", "n"),
+        )
+    )
+    classes = outcomes.to_series().cast(pl.String).to_list()
+    last = data.filter(outcome=classes[-1]).sort("share", "group", descending=[True, False])
+    y = name_axis(alt.Y, "group", last["group"].to_list(), source.label(by))
+    title = f"share of {source.label(of)}" + f" = {classes[-1]}" * (len(classes) < 3)
+    x = alt.X("share:Q", title=as_text(title), axis=alt.Axis(format="%"))
+    bars = chart_of(last if len(classes) < 3 else data.sort("group", "outcome")).mark_bar(
+        color=BLUE
+    )
+    bars = bars.encode(x, y, tooltip=["group:N", "outcome:N", "share:Q"])
+    if len(classes) > 2:
+        bars = bars.encode(alt.Color("outcome:N", title=as_text(source.label(of))))
+    return cast(alt.Chart, bars.properties(width=400, height=step_for(groups.height)))

@@ -328,8 +328,9 @@ def test_ties_go_to_the_earlier_column(select):
     df = noise(60, ["first", "y"]).select(
         "first", second=pl.col("first") * 3 + 1, y=pl.col("y") + 2 * pl.col("first")
     )
-    assert select(df).features == ["first"] or select.name in ("screen", "discover")
-    assert select(df).features[0] == "first"
+    # `screen` ignores that they are copies, and to `discover` neither matters given the other.
+    expected = {"screen": ["first", "second"], "discover": []}.get(select.name, ["first"])
+    assert select(df).features == expected
 
 
 def test_expressions_as_target_and_features(form):

@@ -28,6 +28,8 @@ def test_page(page, tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
+        ("credit_scoring", "The saved model scores the same: True"),
+        ("forecast", "Trained on the past"),
         ("quickstart", "Chosen: Overall.Qual"),
         ("classification_screen", "Chosen: MS.SubClass"),
         ("lazy_pipeline", "on 400,000 rows, by bic\nChosen: x3, x11, shop\n"),

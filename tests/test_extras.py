@@ -25,6 +25,13 @@ CHARTS = {
     "inclusion": lambda df: df.fsel.best_subset("y").plot("inclusion"),
     "screen": lambda df: df.fsel.screen("y", k=2).plot(),
     "mrmr": lambda df: df.fsel.mrmr("y", k=2).plot(),
+    "lasso": lambda df: df.fsel.lasso("y").plot(),
+    "shortlist": lambda df: df.fsel.shortlist("y", k=2).plot(),
+    "discover": lambda df: df.fsel.discover("y").plot(),
+    "validate": lambda df: df.fsel.validate(df.fsel.stepwise("y"), folds=2).plot(),
+    "curve": lambda df: df.fsel.fit("y", curves=True).plot(ODD),
+    "levels": lambda df: df.with_columns(pl.col("h").alias(ODD)).fsel.fit("g", ODD).plot(ODD),
+    "rates": lambda df: plots.groups(df.with_columns(pl.col(ODD) > 0), ODD, "g"),
     "scores": lambda df: plots.scores(df.lazy().fsel.rank("y")),
     "correlations": plots.correlations,
     "groups": lambda df: plots.groups(df, ODD, "g"),
@@ -130,3 +137,22 @@ def test_reordered_columns_are_refused():
     df = mixed().select(*"abcy")
     with pytest.raises(ValueError, match="same order"):
         Selector().fit(df.drop("y"), df["y"]).transform(df.select(*"cba"))
+
+
+def test_bars_are_in_the_order_of_what_they_show():
+    table = mixed().fsel.rank("y")
+    spec = plots.scores(table, "p_value").to_dict()
+    expected = table.sort("p_value", descending=True)["feature"].to_list()
+    assert spec["layer"][0]["encoding"]["y"]["scale"]["domain"] == expected
+
+
+def test_a_class_gets_its_rate_by_category():
+    df = pl.DataFrame(
+        {"g": ["a", "a", "a", "a", "b", None], "y": ["no", "yes", "no", "no", "no", "yes"]}
+    )
+    (rows,) = plots.groups(df, "y", "g").to_dict()["datasets"].values()
+    assert [(row["group"], row["share"]) for row in rows] == [
+        ("(missing)  (n = 1)", 1),
+        ("a  (n = 4)", 0.25),
+        ("b  (n = 1)", 0),
+    ]

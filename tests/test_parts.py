@@ -82,10 +82,11 @@ CALLS = {
     "best_subset": call("best_subset", "y", max_features=2),
     "lasso": call("lasso", "y", max_levels=2),
     "rfe": call("rfe", "y"),
-    "fit, logistic": call("fit", pl.col("signal_0") > 0, criteria="cv", folds=2, max_levels=3),
+    "fit, logistic": call("fit", KEY, ["signal_0"], criteria="cv", folds=2),
     "stepwise, Poisson": call(
         "stepwise", "key", ["signal_0"], family="poisson", exposure=pl.col("key") % 2 + 1
     ),
+    "fit, in time order": call("fit", "y", order_by="key", gap=2, criteria="cv", folds=3),
     "validate": validate_result,
     "validate a function": validate_function,
 }

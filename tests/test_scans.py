@@ -72,8 +72,8 @@ COUNT = LOOK = 1  # A count of the rows, or a look at the target, is a scan of a
         (call("best_subset", "y", criterion="press"), 2),
         (call("lasso", "y", criterion="cv"), 1),
         (call("rfe", "y"), 1),
-        (call("validate", lambda rows: rows.fsel.stepwise("y"), folds=3), 2 + 3 * (1 + 1)),
-        (call("validate", lambda rows: rows.head(99).fsel.stepwise("y"), folds=3), 2 + 3 * (1 + 1)),
+        (call("validate", lambda rows: rows.fsel.stepwise("y"), folds=3), 2 + 3 * (1 + 2)),
+        (call("validate", lambda rows: rows.head(99).fsel.stepwise("y"), folds=3), 2 + 3 * (1 + 2)),
     ],
 )
 def test_scans(method, scans):

@@ -26,13 +26,14 @@ from polars_fsel.fitting.models.fitter import Fitter
 from polars_fsel.fitting.models.glm.passes import HELD_CELLS, Blocks
 from polars_fsel.fitting.models.least_squares.fitter import LeastSquares
 from polars_fsel.fitting.models.least_squares.press import TrainingRows
-from polars_fsel.fitting.products import fold_splitter, scan_usable
+from polars_fsel.fitting.products import scan_usable, splitter_for
 from polars_fsel.scan.collect import Collect
 from polars_fsel.scan.driver import scan
 from polars_fsel.scan.parts import common_schema, conformed, parts_of
 from polars_fsel.scan.source import Source
-from polars_fsel.scan.splitters import HELD_OUT, HeldOutShare, Splitter
+from polars_fsel.scan.splitters import HELD_OUT, Splitter, is_fitted
 from polars_fsel.scan.strata import Strata
+from polars_fsel.scan.time_folds import TIME_ORDER, TimeFolds
 from polars_fsel.stats.families import Family, Gaussian, Poisson
 from polars_fsel.stats.products.compute import model_rows, scan_products
 from polars_fsel.stats.products.cross_products import CrossProducts
@@ -53,16 +54,16 @@ def prepare(
 ) -> Evaluator:
     """`also` has terms beyond the features. Without `all_pairs`, few rows may have many columns."""
     if isinstance(data, CrossProducts):
+        in_time = data.folding.startswith(TIME_ORDER)
+        splitter = TimeFolds.from_rule(data.folding) if in_time else Splitter()
         return Evaluator(
-            _of_products(data, target, features, options, also), Splitter(), options.sigma2
+            _of_products(data, target, features, options, also), splitter, options.sigma2
         )
     source, spec = specify(data, target, features, options, also, executor)  # type: ignore[arg-type]
     schema = source.dtypes | common_schema(data)
     find_terms(also, schema, source.computed)  # Fail before any row is read.
     source, held_rows = _training_and_held_out(source, spec, options)
-    splitter = fold_splitter(source, options) if folded else Splitter()
-    if options.validation_share is not None:
-        splitter = HeldOutShare(splitter, options.validation_share, options.seed)
+    splitter = splitter_for(source, options, folded=folded)
     if all_pairs:
         check_square(len(spec.terms), splitter.least_blocks)
 
@@ -81,7 +82,7 @@ def prepare(
         products, held_out = _with_validation(products, held_rows, options)
     elif options.validation_share is not None:
         held_out = products.only(label for label in products.folds if label == HELD_OUT)
-        products = products.only(label for label in products.folds if label != HELD_OUT)
+        products = products.only(filter(is_fitted, products.folds))
     if held_out is not None and not held_out.n:
         raise DataError(f"`validation` holds no usable row with {products.target!r}")
     candidates = replace(

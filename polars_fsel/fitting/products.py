@@ -13,7 +13,8 @@ from polars_fsel.fitting.arguments.terms import IntoTerms
 from polars_fsel.results.model import DroppedRows
 from polars_fsel.scan.census import Census
 from polars_fsel.scan.source import Source
-from polars_fsel.scan.splitters import FoldColumn, GroupFolds, NumberedFolds, Splitter
+from polars_fsel.scan.splitters import FoldColumn, GroupFolds, HeldOutShare, NumberedFolds, Splitter
+from polars_fsel.scan.time_folds import TimeFolds
 from polars_fsel.stats.products.compute import scan_products
 from polars_fsel.stats.products.cross_products import CrossProducts
 from polars_fsel.stats.products.design import require_two_classes
@@ -45,8 +46,8 @@ def cross_products(
     """
     parsed = Options.parse(options, cross_products, ScanOptions)
     source, spec = specify(frame, target, features, parsed, executor=executor)
-    folded = parsed.folds is not None or parsed.groups is not None
-    splitter = fold_splitter(source, parsed) if folded else Splitter()
+    folded = parsed.folds is not None or not source.roles.keys().isdisjoint({"groups", "order_by"})
+    splitter = splitter_for(source, parsed, folded=folded)
     check_square(len(spec.terms), splitter.least_blocks)
     _, products, _ = scan_usable(source, spec, splitter, parsed.engine)
     require_two_classes(products)
@@ -57,13 +58,20 @@ def cross_products(
     return replace(products, folds=folds)
 
 
-def fold_splitter(source: Source, options: Options) -> Splitter:
-    """The folds that the options ask for. Groups cost a scan."""
-    if "folds" in source.roles:
-        return FoldColumn(source.roles["folds"][0])
-    if "groups" in source.roles:
-        return GroupFolds.of(source, source.roles["groups"][0], options.fold_count, options.seed)
-    return NumberedFolds(options.fold_count, options.seed)
+def splitter_for(source: Source, options: Options, *, folded: bool) -> Splitter:
+    """The folds, if `folded`, and any held-out share. Groups and times cost a scan."""
+    roles, share, folds = source.roles, options.validation_share, Splitter()
+    if "order_by" in roles and (folded or share is not None):
+        return TimeFolds.of(
+            source, roles["order_by"][0], options.fold_count * folded, share, options.gap
+        )
+    if folded and "folds" in roles:
+        folds = FoldColumn(roles["folds"][0])
+    elif folded and "groups" in roles:
+        folds = GroupFolds.of(source, roles["groups"][0], options.fold_count, options.seed)
+    elif folded:
+        folds = NumberedFolds(options.fold_count, options.seed)
+    return folds if share is None else HeldOutShare(folds, share, options.seed)
 
 
 def scan_usable(

@@ -5,12 +5,13 @@ Users' names and values appear only as data and titles, never as field names or 
 
 import math
 import re
+from itertools import pairwise
 from typing import Any, cast
 
 import polars as pl
 
 from polars_fsel.core.arguments import not_found
-from polars_fsel.core.columns import Frame
+from polars_fsel.core.columns import Frame, col
 from polars_fsel.core.errors import (
     ArgumentError,
     DataError,
@@ -84,7 +85,7 @@ def check_chart_size(count: int, what: str) -> None:
 
 
 def scores(table: Frame, column: str | None = None, *, top: int = 100) -> alt.TopLevelMixin:
-    """A bar for each of the first `top` features of a score table; `column` is its main score."""
+    """A bar for each of the `top` features of a score table, by `column` or its main score."""
     rows = table.lazy().collect()
     column = column or next((name for name in _SCORES if name in rows.columns), None)
     if column is None or "feature" not in rows.columns:
@@ -93,7 +94,7 @@ def scores(table: Frame, column: str | None = None, *, top: int = 100) -> alt.To
         raise not_found(column, rows.columns)
     if rows["feature"].is_duplicated().any():
         raise ArgumentError("the table has several rows for a feature; filter it to one group")
-    shown = rows.head(top)
+    shown = rows.sort(col(column), descending=True, nulls_last=True, maintain_order=True).head(top)
     values = shown[column].cast(pl.Float64)
     ceiling = 1.1 * float(values.filter(values.is_finite()).abs().max() or 1)  # type: ignore[arg-type]
     data = pl.DataFrame(
@@ -107,10 +108,10 @@ def scores(table: Frame, column: str | None = None, *, top: int = 100) -> alt.To
             "chosen": shown.get_column("chosen", default=pl.Series([False] * shown.height)),
         }
     ).with_columns(pl.col("score").fill_null(0))
-    title = f"The first {top} of {rows.height:,} features" if rows.height > top else ""
+    title = f"The top {top} of {rows.height:,} features" if rows.height > top else ""
     base = chart_of(data, title).encode(
         name_axis(alt.Y, "feature", data["feature"].to_list()),
-        alt.X("score:Q", title=as_text(column)),
+        alt.X("score:Q", title=as_text(column), axis=alt.Axis(tickCount=5, labelSeparation=8)),
     )
     bars = base.mark_bar().encode(_highlight(), tooltip=["feature:N", "score:Q"])
     labels = base.mark_text(align="left", dx=3, fontSize=9).encode(text="label:N")
@@ -121,6 +122,8 @@ def scores(table: Frame, column: str | None = None, *, top: int = 100) -> alt.To
 def path_chart(path: pl.DataFrame, criterion: str | None, kind: str) -> alt.TopLevelMixin:
     """What `Selection.plot` draws. A filter has no criterion."""
     check_choice("kind", kind, ("path", "inclusion", "cp"))
+    if kind == "path" and "q_value" in path.columns and path.columns[1] == "p_value":
+        return scores(path.with_columns((-pl.col("q_value").log10()).alias("-log10 q")), "-log10 q")
     if kind == "path" and "features" not in path.columns:
         return scores(path)
     if criterion is None and kind != "path":
@@ -144,10 +147,9 @@ def _path(path: pl.DataFrame, criterion: str) -> alt.LayerChart:
     x = alt.X(
         "x:Q", title="parameters" if by_size else "step", axis=alt.Axis(tickMinStep=1, format="d")
     )
-    if "action" in path.columns and path.height <= 60:
-        signs = {"start": "start", "add": "+ ", "drop": "− "}
-        moves = path.select(pl.col("action").replace(signs) + pl.col("feature").fill_null(""))
-        labels = [f"{move}  ({step})" for step, move in enumerate(moves.to_series())]
+    if not by_size and path.height <= 60:
+        moves = ["start", *(_change(*pair) for pair in pairwise(path["features"].to_list()))]
+        labels = [f"{move}  ({step})" for step, move in enumerate(moves)]
         data = data.with_columns(move=pl.Series(labels))
         x = name_axis(alt.X, "move", labels, labelAngle=-60)
     y = alt.Y("value:Q", title=criterion, scale=alt.Scale(zero=False))
@@ -158,6 +160,13 @@ def _path(path: pl.DataFrame, criterion: str) -> alt.LayerChart:
         chart_of(data, title).encode(x, y), "value:Q"
     )
     return chart.properties(width=max(400, min(14 * path.height, 720)), height=260)
+
+
+def _change(before: list[str], after: list[str]) -> str:
+    added, dropped = (
+        [n for n in new if n not in old] for old, new in ((before, after), (after, before))
+    )
+    return ", ".join([*(f"+ {name}" for name in added), *(f"− {name}" for name in dropped)])
 
 
 def _inclusion(path: pl.DataFrame, criterion: str) -> alt.Chart:

@@ -1,18 +1,54 @@
 """A fitted linear or generalised linear model."""
 
-from dataclasses import dataclass
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import polars as pl
 
-from polars_fsel.core.errors import ArgumentError, check_choice, check_number, nearest
+from polars_fsel.core.arguments import pick
+from polars_fsel.core.columns import Data, IntoColumn
+from polars_fsel.core.errors import ArgumentError, DataError, check_choice, check_number, nearest
+from polars_fsel.core.numerics import Array
+from polars_fsel.results.json_format import (
+    Json,
+    family_from_json,
+    family_to_json,
+    number_to_json,
+    predictors_from_json,
+    predictors_to_json,
+    refuse_expression,
+    table_from_json,
+    table_to_json,
+    write_document,
+)
 from polars_fsel.results.predictor import Predictor
 from polars_fsel.results.summary import Summarised, describe_excluded, number, text_table, wrapped
+from polars_fsel.scan.driver import scan
+from polars_fsel.scan.parts import common_schema, conformed
+from polars_fsel.scan.resolve import resolve
 from polars_fsel.stats.families import Family, FamilyName
+from polars_fsel.stats.metrics import ErrorReducer
 from polars_fsel.stats.products.terms import Variable
 
 if TYPE_CHECKING:
     import altair as alt
+
+
+# What a file stores as it is, and as tables. The names are part of the format.
+_PLAIN_FIELDS = (
+    "target",
+    "features",
+    "n",
+    "n_params",
+    "deviance",
+    "separated",
+    "searched",
+    "_labels",
+    "_null_deviance",
+)
+_TABLES = ("coefficients", "terms", "excluded")
 
 
 class DroppedRows(NamedTuple):
@@ -27,6 +63,8 @@ class Estimates(NamedTuple):
     coefficients: pl.DataFrame
     predictors: list[Predictor]
     separated: list[str]
+    wald: Array | None = None
+    """Each term's Wald statistic and degrees of freedom, if the model is too large to refit."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,9 +74,10 @@ class LinearModel(Summarised):
     target: str
     features: list[str]
     coefficients: pl.DataFrame
-    """`term`, `estimate`, `std_error`, `t` or `z`, and `p_value`; null for an aliased column.
-
-    A multinomial model has these for each `class` but the first."""
+    """`term`, `estimate`, `std_error`, `t` or `z`, `p_value`, and a 95% interval from `lower` to
+    `upper`; null for an aliased column. A multinomial model has these for each `class` but one."""
+    terms: pl.DataFrame
+    """For dropping each `term` whole: its `df`, and the `test`, its `statistic` and `p_value`."""
     criteria: dict[str, float | None]
     n: int
     n_params: int
@@ -54,6 +93,7 @@ class LinearModel(Summarised):
     _null_deviance: float
     _family: Family
     _predictors: list[Predictor]
+    _target: Variable
     _exposure: Variable | None
 
     @property
@@ -126,6 +166,95 @@ class LinearModel(Summarised):
             position = pl.concat_arr(predictors[0] * 0, *predictors).arr.arg_max()
         return position.replace_strict(range(len(self.classes)), self.classes, default=None).alias(
             "class"
+        )
+
+    def score(
+        self, frame: Data, *, weights: IntoColumn | None = None, executor: Executor | None = None
+    ) -> pl.DataFrame:
+        """How well the model predicts the target in other rows. One scan, in flat memory.
+
+        Parameters
+        ----------
+        frame
+            A DataFrame, a LazyFrame, or a list of parts. Rows without the target are left out.
+        weights
+            A column of weights for these rows.
+        executor
+            Runs the parts.
+
+        Returns
+        -------
+        One row: `n`; then `mse`, `mae` and `r2`, or for classes `log_loss`, `auc` (of two), `brier`
+        and `accuracy`, or for counts the mean `deviance`, `mse` and `mae`; and `unseen`, the number
+        of rows with a level that the fit did not see.
+
+        Examples
+        --------
+        >>> model = pl.DataFrame({"x": [0, 1, 2], "y": [1, 3, 5]}).fsel.fit("y")
+        >>> new = pl.DataFrame({"x": [3, 4], "y": [8, 8]})
+        >>> model.score(new).select("n", pl.col("mae").round(6)).row(0)
+        (2, 1.0)
+        """
+        target = pl.when(self._target.kind_check().is_null()).then(self._target.on_new_rows())
+        roles = {
+            "weights": weights,
+            "exposure": None if self._exposure is None else self._exposure.argument,
+        }
+        frame = conformed(frame)
+        read = [
+            c.variable.argument
+            for c in self._predictors[0].codings.values()
+            if c.variable.line is None
+        ]
+        pick([self._target.argument, *read], common_schema(frame))  # It names any that is absent.
+        given = {role: column for role, column in roles.items() if column is not None}
+        source = resolve(frame, target.alias(self.target), [], roles=given, executor=executor)
+        source = replace(source, **{role: names[0] for role, names in source.roles.items()})  # type: ignore[arg-type]
+        source, names = source.with_expressions(frame, self._for_errors())
+        sums = scan(source, ErrorReducer(source, self._family, names))
+        if not sums.n:
+            raise DataError(f"there is no row with {self.target!r} to score")
+        return sums.table(self._family)
+
+    def _for_errors(self) -> list[pl.Expr]:
+        """The columns of an `ErrorReducer`."""
+        return [*self._linear_predictors(), self._predictors[0].has_unseen()]
+
+    def write_json(self, path: str | PathLike[str]) -> None:
+        """Store the model for `read_json`, in a file that every later release opens.
+
+        It holds no rows and no code, so a term that is an expression is refused. The file is
+        replaced whole, or not at all.
+        """
+        write_document(path, "model", self._to_json())
+
+    def _to_json(self) -> Json:
+        if self._exposure is not None and self._exposure.roots is not None:
+            raise refuse_expression(self._exposure.label)
+        return {
+            "family": family_to_json(self._family),
+            **{name.lstrip("_"): getattr(self, name) for name in _PLAIN_FIELDS},
+            "criteria": {name: number_to_json(value) for name, value in self.criteria.items()},
+            **{name: table_to_json(getattr(self, name)) for name in _TABLES},
+            "dropped": self.dropped,
+            "target_column": self._target.stored(),
+            "exposure": None if self._exposure is None else self._exposure.stored(),
+            "predictor": predictors_to_json(self._predictors),
+        }
+
+    @classmethod
+    def _from_json(cls, stored: Json) -> "LinearModel":
+        return cls(
+            **{name: stored[name.lstrip("_")] for name in _PLAIN_FIELDS},
+            **{name: table_from_json(stored[name]) for name in _TABLES},  # type: ignore[arg-type]
+            criteria={
+                name: None if v is None else float(v) for name, v in stored["criteria"].items()
+            },
+            dropped=stored["dropped"] and DroppedRows(*stored["dropped"]),
+            _family=family_from_json(stored["family"]),
+            _target=Variable.from_stored(stored["target_column"]),
+            _exposure=stored["exposure"] and Variable.from_stored(stored["exposure"]),
+            _predictors=predictors_from_json(stored["predictor"]),
         )
 
     def effect(self, term: str) -> pl.DataFrame:
@@ -207,6 +336,7 @@ class LinearModel(Summarised):
 
     def __repr__(self) -> str:
         target = self._labels.get(self.target, self.target)
+        references = self._predictors[0].references()
         stand_for = [
             f"{name} = {label}" for name, label in self._labels.items() if name != self.target
         ]
@@ -215,7 +345,8 @@ class LinearModel(Summarised):
                 f"{self._family.title} model of {target!r}: {self.n:,} rows, "
                 f"{self.n_params:,} parameters",
                 self.fit_line(),
-                *text_table(self.coefficients, ".coefficients"),
+                *text_table(self.coefficients.drop("lower", "upper"), ".coefficients"),
+                *(wrapped("Reference levels:", references) if references else []),
                 *(wrapped("Expressions:", stand_for) if stand_for else []),
                 *describe_excluded(self.excluded),
                 *self.notes(),

@@ -1,13 +1,14 @@
 """A fitted model as a native expression."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from polars_fsel.stats.products.design import Coding
-from polars_fsel.stats.products.terms import VALUE, Atom
+from polars_fsel.stats.products.terms import VALUE, Atom, column_names
 
 
 class Predictor(NamedTuple):
@@ -50,6 +51,29 @@ class Predictor(NamedTuple):
         if unseen_is_null and read:
             total = pl.when(pl.all_horizontal(map(_seen, read))).then(total)
         return total
+
+    def has_unseen(self) -> pl.Expr:
+        """Whether a row has a level that the fit did not see."""
+        return pl.any_horizontal(False, *(~_seen(c) for c in self.codings.values() if c.shares))
+
+    def on_scanned_columns(self) -> "Predictor":
+        """For rows in which each expression has already become a column."""
+        plain = {
+            name: coding._replace(
+                variable=replace(coding.variable, roots=None, expression=None, row_by_row=True)
+            )
+            for name, coding in self.codings.items()
+        }
+        return self._replace(codings=plain)
+
+    def references(self) -> list[str]:
+        """Each categorical's level that has no column."""
+        firsts = (
+            (name, next(iter(c.shares)), c.atoms) for name, c in self.codings.items() if c.shares
+        )
+        return column_names(
+            [[(n, level)] for n, level, atoms in firsts if (n, level) not in atoms], False
+        )
 
     def effect(self, name: str) -> pl.DataFrame:
         """One variable's own part of the prediction, less its mean: `value` and `effect`."""

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import polars as pl
 import polars.selectors as cs
@@ -10,12 +11,33 @@ import polars.selectors as cs
 from polars_fsel.core.arguments import not_found, schema_of, spelling
 from polars_fsel.core.columns import DataT, Frame, IntoColumn, unused_name
 from polars_fsel.core.errors import DataError
+from polars_fsel.results.json_format import (
+    Json,
+    refuse_expression,
+    table_from_json,
+    table_to_json,
+    write_document,
+)
 from polars_fsel.results.summary import Summarised, describe_excluded, wrapped
 from polars_fsel.scan.parts import map_parts
 from polars_fsel.stats.products.terms import Variable
 
 if TYPE_CHECKING:
     import altair as alt
+
+
+# What a file stores as it is. The names are part of the format.
+_PLAIN_FIELDS = (
+    "method",
+    "target",
+    "n",
+    "n_candidates",
+    "features",
+    "columns",
+    "_candidates",
+    "_spared",
+    "_labels",
+)
 
 
 class Exclusion(NamedTuple):
@@ -88,6 +110,33 @@ class Selection(Summarised):
         from polars_fsel.results.charts import path_chart
 
         return path_chart(self.path, self._criterion(), kind)
+
+    def write_json(self, path: str | PathLike[str]) -> None:
+        """Store the selection, and a search's model, for `read_json`.
+
+        Every later release opens the file. It holds no rows and no code, so a chosen expression is
+        refused. The file is replaced whole, or not at all.
+        """
+        write_document(
+            path, "selection" if self._criterion() is None else "search", self._to_json()
+        )
+
+    def _to_json(self) -> Json:
+        for expression in self._added.values():
+            raise refuse_expression(spelling(expression))
+        plain = {name.lstrip("_"): getattr(self, name) for name in _PLAIN_FIELDS}
+        return plain | {"path": table_to_json(self.path), "excluded": table_to_json(self.excluded)}
+
+    @classmethod
+    def _from_json(cls, stored: Json, **more: Any) -> Self:
+        return cls(
+            **{name: stored[name.lstrip("_")] for name in _PLAIN_FIELDS},
+            path=table_from_json(stored["path"]),
+            excluded=table_from_json(stored["excluded"]),
+            _added={},
+            _inputs=None,
+            **more,
+        )
 
     def _criterion(self) -> str | None:
         """The column of `path` that a search minimised."""

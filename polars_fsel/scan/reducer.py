@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeAlias, TypeVar, cast
 
 from polars_fsel.scan.batch import Batch
 
@@ -149,3 +149,11 @@ class Together(TaskReducer[dict[int, Any], list[Any]]):
 
 def keyed(key: Result, task: Callable[[], State]) -> dict[Result, State]:
     return {key: task()}
+
+
+Sums: TypeAlias = tuple[Any, ...]
+"""A state of numbers or arrays, which merge by adding."""
+
+
+def add_sums(total: Sums, later: Sums) -> Sums:
+    return tuple([a + b for a, b in zip(total, later, strict=True)])

@@ -63,7 +63,7 @@ def resolve(
         for column in columns:
             require_kind(column.name, column.dtype, ANY_KIND, f"the `{role}` column")
     # A feature that weights or a hold-out rule are computed from is still a feature.
-    rules = [c for role in ("weights", "validation") for c in role_picks.get(role, [])]
+    rules = [c for role in ("weights", "validation", "order_by") for c in role_picks.get(role, [])]
     keys = [c for c in others if c.expression is None or not any(c is rule for rule in rules)]
     reserved = set(roots_of(column.given for column in keys))
 

@@ -11,6 +11,7 @@ from polars_fsel.core.arguments import label_of, schema_of
 from polars_fsel.core.columns import (
     KINDS,
     LONG_INTEGERS,
+    Data,
     Frame,
     FrameT,
     are_plain,
@@ -25,6 +26,7 @@ from polars_fsel.core.errors import ArgumentError
 from polars_fsel.core.limits import MAX_GROUPS, too_many_groups
 from polars_fsel.scan.census import Census, CensusReducer
 from polars_fsel.scan.misreads import DATES_AS_TEXT
+from polars_fsel.scan.parts import parts_of
 from polars_fsel.scan.totals import TOTALS_ROWS
 
 _SUMMED_COLUMNS = 16  # From each end. A few are enough to show a row of totals.
@@ -80,6 +82,18 @@ class Source:
 
     def map_parts(self, change: Callable[[Frame], Frame]) -> "Source":
         return replace(self, parts=tuple(map(change, self.parts)))
+
+    def with_expressions(
+        self, data: Data, expressions: Sequence[pl.Expr]
+    ) -> tuple["Source", list[str]]:
+        """The source with more expressions on the user's own `data`, and their names."""
+        names = [unused_name(f"added {i}", self.dtypes) for i in range(len(expressions))]
+        added = self.computed | dict(zip(names, expressions, strict=True))
+        parts = [
+            part.lazy().with_columns(expression.alias(name) for name, expression in added.items())
+            for part in parts_of(data)
+        ]
+        return replace(self, parts=tuple(parts)), names
 
     def in_memory(self, rows: pl.DataFrame) -> "Source":
         """The same call on rows that have been collected from it."""

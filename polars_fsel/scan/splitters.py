@@ -31,6 +31,11 @@ class Split(NamedTuple):
 
     training: tuple[range, ...]
     test: tuple[range, ...]
+    name: str = ""
+
+
+def is_fitted(label: str) -> bool:
+    return not label.startswith("\0")
 
 
 def in_runs(blocks: Sequence[str], runs: Iterable[range]) -> list[str]:
@@ -58,6 +63,11 @@ class Splitter:
         return False
 
     @property
+    def holds_out(self) -> bool:
+        """Whether some of its blocks are not to be fitted."""
+        return False
+
+    @property
     def least_blocks(self) -> int:
         """As far as is known before a scan."""
         return 1
@@ -77,11 +87,14 @@ class Splitter:
                 "Give `folds=` to `cross_products`, or check the column of folds"
             )
         count = len(blocks)
-        return [Split((range(i), range(i + 1, count)), (range(i, i + 1),)) for i in range(count)]
+        return [
+            Split((range(i), range(i + 1, count)), (range(i, i + 1),), blocks[i])
+            for i in range(count)
+        ]
 
     def halves(self, blocks: Sequence[str], count: int, seed: int) -> list[Split]:
         """Random splits of the blocks into two halves, each used both ways round."""
-        self.splits(blocks)  # It refuses a single block.
+        Splitter().splits(blocks)  # It refuses a single block.
         splits = []
         for turn in range(count // 2):
             draws = mixed(pl.int_range(len(blocks), dtype=pl.UInt64) + turn * len(blocks), seed)
@@ -214,7 +227,7 @@ class HeldOutShare(Splitter):
     order: pl.Series | None = None
     """Positions over which the share is spread in this order."""
 
-    by_position = True
+    by_position = holds_out = True
 
     @property
     def rule(self) -> str:

@@ -1,5 +1,6 @@
 """Families: what a model assumes of its target, as a few formulas each."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -50,6 +51,11 @@ class Family(ABC):
         """What variances are multiplied by."""
         return 1.0
 
+    @property
+    def scale_df(self) -> float:
+        """The degrees of freedom of `scale`, if it is an estimate."""
+        return math.inf
+
     @abstractmethod
     def expected(self, predictors: Sequence[pl.Expr]) -> pl.Expr:
         """The expected response: the inverse of the link."""
@@ -65,8 +71,9 @@ class Family(ABC):
         positions = {value: position for position, value in enumerate(self.classes)}
         if unknown := [value for value in values if value not in positions]:
             raise DataError(
-                f"the target {target!r} has {listing(unknown)} in rows that are held out, and in "
-                "none that the model is fitted to. Merge rare classes, or leave their rows out"
+                f"the target {target!r} has {listing(unknown)} in the rows to be tested, but the "
+                f"model was fitted to {listing(self.classes)}. "
+                "Merge rare classes, or leave their rows out"
             )
         return np.array([positions[value] for value in values], np.float64)[codes]
 
@@ -189,6 +196,10 @@ class Poisson(Family):
     @property
     def scale(self) -> float:
         return self.dispersion
+
+    @property
+    def scale_df(self) -> float:
+        return self.dispersion_df or math.inf
 
     def expected(self, predictors: Sequence[pl.Expr]) -> pl.Expr:
         return predictors[0].exp()

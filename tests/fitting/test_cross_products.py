@@ -168,8 +168,8 @@ def test_damaged_foreign_and_newer_files(tmp_path):
         write()
         with pytest.raises(fsel.DataError, match="damaged"):
             fitting.read_cross_products(path)
-    table.write_parquet(path, metadata={"polars_fsel": json.dumps({"version": 2})})
-    with pytest.raises(fsel.DataError, match=r"version 2.*Upgrade"):
+    table.write_parquet(path, metadata={"polars_fsel": json.dumps({"version": 3})})
+    with pytest.raises(fsel.DataError, match=r"version 3.*Upgrade"):
         fitting.read_cross_products(path)
 
 

@@ -101,7 +101,7 @@ def test_coefficients_equal_lstsq(df, intercept, weighted):
     p = 2 * stats.t.sf(abs(slopes / errors), df.height - rank)
     assert (
         approx(np.array([slopes, errors, slopes / errors, p]))
-        == model.coefficients[:, 1:].to_numpy().T
+        == model.coefficients[:, 1:5].to_numpy().T
     )
     centre = np.average(df["y"], weights=w) * intercept
     assert model.criteria["r2"] == approx(1 - rss / (w @ (df["y"].to_numpy() - centre) ** 2))

@@ -111,11 +111,11 @@ def test_validate_equals_a_plain_loop(form, search, options):
         assert dict(found.frequency.rows()) == {name: chosen.count(name) / 5 for name in chosen}
 
 
-def test_validate_takes_one_scan_or_none():
+def test_validate_takes_two_scans_or_none():
     df = mixed(150)
     result, source = df.fsel.stepwise("y"), CountingSource(df)
     found = source.frame.fsel.validate(result)
-    assert source.scans == 1
+    assert source.scans == 2
     assert found.mse == approx(df.fsel.validate(lambda rows: rows.fsel.stepwise("y")).mse)
     assert found.mse == approx(fsel.validate(df.fsel.cross_products("y", folds=10), result).mse)
 

@@ -224,6 +224,7 @@ def test_few_rows_are_read_twice_and_many_about_twice_a_step(monkeypatch):
     held = source.frame.fsel.stepwise("y")
     assert source.scans == 2
     monkeypatch.setattr("polars_fsel.fitting.prepare.HELD_CELLS", 0)
+    monkeypatch.setattr("polars_fsel.fitting.models.glm.fitter._REFIT_WORK", 0)
     source.scans = 0
     assert source.frame.fsel.stepwise("y").features == held.features
     assert source.scans <= 6 + 2 * len(held.features)

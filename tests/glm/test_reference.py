@@ -146,7 +146,7 @@ def test_an_aliased_flag_costs_nothing():
     )
     model = df.fsel.fit("y")
     assert (model.n_params, model.separated) == (3, [])
-    assert model.coefficients.row(-1) == ("flag", None, None, None, None)
+    assert model.coefficients.row(-1) == ("flag", *[None] * 6)
     assert [model.criteria["aic"], df.fsel.fit("y", "g").criteria["aic"]] == approx([32.11604] * 2)
 
 
@@ -184,3 +184,17 @@ def test_the_prior_is_on_a_columns_spread_not_its_size():
     plain, moved = (frame.fsel.fit("y", ["x", "g"], intercept=False) for frame in (df, shifted))
     assert plain.separated == moved.separated == ["x", "g"]
     assert moved.coefficients["estimate"].is_finite().all()
+
+
+def test_separation_beside_huge_uncentred_columns_converges():
+    for seed in range(25):
+        rng = np.random.default_rng(seed)
+        codes = rng.permutation(40) % rng.integers(2, 5)
+        shifted, rare = (
+            rng.normal(size=40) + 1e6,
+            rng.choice(list("abcd"), 40, p=[0.03, 0.5, 0.44, 0.03]),
+        )
+        signal = rng.normal(size=40) + 2.5 * codes
+        df = pl.DataFrame({"x": shifted, "g": rare, "s": signal, "y": codes.astype(str)})
+        plain, model = (df.fsel.fit("y", ["x:g", "s"], intercept=i) for i in (True, False))
+        assert model.deviance == approx(plain.deviance, 1e-3)

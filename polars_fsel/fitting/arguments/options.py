@@ -3,6 +3,7 @@
 import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from inspect import signature
 from typing import Any, Literal, TypedDict, get_args
 
@@ -19,6 +20,7 @@ from polars_fsel.core.errors import (
     nearest,
 )
 from polars_fsel.scan.splitters import DEFAULT_FOLDS
+from polars_fsel.scan.time_folds import Gap
 from polars_fsel.stats.families import FamilyName
 from polars_fsel.stats.products.terms import MAX_LEVELS
 
@@ -34,6 +36,8 @@ class ScanOptions(TypedDict, total=False):
     max_levels: 256. Text with more levels is set aside, unless it is named.
     folds: how many folds (10, where they are needed), or a column of fold ids.
     groups: a column whose groups each stay in one fold.
+    order_by: a column of times. Folds and a held-out share then follow the rows that they train on.
+    gap: with `order_by`, how many rows or how long to leave out before each test, such as "30d".
     seed: 0. It decides the folds and a held-out share.
     engine: "blas", "polars" (native expressions alone), or "auto".
     """
@@ -46,6 +50,8 @@ class ScanOptions(TypedDict, total=False):
     max_levels: int
     folds: int | IntoColumn | None
     groups: IntoColumn | None
+    order_by: IntoColumn | Literal[False] | None
+    gap: Gap
     seed: int
     engine: Literal["auto", "blas", "polars"]
 
@@ -70,7 +76,7 @@ class ModelOptions(ScanOptions, total=False):
     sigma2: float | None
 
 
-_ROLES = ("weights", "exposure", "folds", "groups", "validation")
+_ROLES = ("weights", "exposure", "folds", "groups", "order_by", "validation")
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +91,8 @@ class Options:
     max_levels: int = MAX_LEVELS
     folds: int | IntoColumn | None = None
     groups: IntoColumn | None = None
+    order_by: IntoColumn | Literal[False] | None = None
+    gap: Gap = 0
     seed: int = 0
     engine: Literal["auto", "blas", "polars"] = "auto"
     family: FamilyName = "auto"
@@ -127,11 +135,27 @@ class Options:
         if not isinstance(self.validation, str | pl.Expr) and self.validation_frame is None:
             check_number("validation", self.validation, 0, 1, optional=True)  # type: ignore[arg-type]
         check_number("sigma2", self.sigma2, 1e-300, optional=True)
+        self._check_time_order()
         check_choice("family", self.family, get_args(FamilyName))
         if self.dispersion != "auto":
             check_number("dispersion", self.dispersion, 1e-300, 1e300)
         if self.family != "poisson" and (self.exposure is not None or self.dispersion != "auto"):
             raise ArgumentError('`exposure` and `dispersion` are for family="poisson"')
+
+    def _check_time_order(self) -> None:
+        if not isinstance(self.gap, str | timedelta):
+            check_count("gap", self.gap)
+        elif self.gap.startswith("-") if isinstance(self.gap, str) else self.gap < timedelta(0):
+            raise ArgumentError(f"`gap` must not be negative; got {self.gap!r}")
+        if "order_by" in self.columns:
+            if self.fold_columns:
+                raise ArgumentError(
+                    "`order_by` makes its own folds: give no `groups`, and a count for `folds`"
+                )
+        elif self.order_by is not None and self.order_by is not False:
+            raise ArgumentTypeError(f"`order_by` must be a column, or False; got {self.order_by!r}")
+        elif self.gap:
+            raise ArgumentError("`gap` needs `order_by`")
 
     @property
     def columns(self) -> dict[str, IntoColumn]:
@@ -142,6 +166,11 @@ class Options:
     @property
     def fold_columns(self) -> dict[str, IntoColumn]:
         return {role: c for role, c in self.columns.items() if role in ("folds", "groups")}
+
+    @property
+    def is_random(self) -> bool:
+        """Whether the folds are dealt at random, and only because nothing else was said."""
+        return self.order_by is None and not self.fold_columns
 
     @property
     def fold_count(self) -> int:

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
+from datetime import timedelta
 from itertools import combinations
 
 import polars as pl
 
-from polars_fsel.core.columns import NUMERIC, Data, IntoColumn, require_kind
+from polars_fsel.core.columns import INTEGERS, NUMERIC, Data, IntoColumn, require_kind
 from polars_fsel.core.errors import ArgumentError, ColumnTypeError, LimitError
 from polars_fsel.core.limits import MAX_COLUMNS
 from polars_fsel.fitting.arguments.curves import with_curves
@@ -23,6 +24,7 @@ from polars_fsel.fitting.arguments.terms import (
 from polars_fsel.scan.parts import common_schema
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.source import Source
+from polars_fsel.scan.time_folds import Gap
 from polars_fsel.stats.products.terms import ModelSpec, Term, Variable
 
 
@@ -53,7 +55,7 @@ def specify(
         executor=executor,
     )
     source.require_target_apart()
-    _check_roles(source)
+    _check_roles(source, options)
 
     terms: list[Term] = [(name,) for name in source.features]
     terms += [term for term, _ in find_terms(products, schema, source.computed)]
@@ -82,16 +84,30 @@ def specify(
     )
 
 
-def _check_roles(source: Source) -> None:
+def _check_roles(source: Source, options: Options) -> None:
     for role, names in source.roles.items():
         if len(names) != 1:
             raise ArgumentError(f"`{role}` must be one column; got {len(names)}")
         dtype = source.dtypes[names[0]]
         if role in ("weights", "exposure"):
             require_kind(names[0], dtype, NUMERIC, f"the {role} column")
+        if role == "order_by":
+            _check_times(names[0], dtype, options.gap)
         if role == "folds" and dtype == pl.Duration:
             raise ColumnTypeError(
                 f"the folds column {names[0]!r} is {dtype}; cast it to an integer"
             )
         if role == "validation" and dtype != pl.Boolean:
             raise ColumnTypeError(f"the validation column {names[0]!r} is {dtype}, not Boolean")
+
+
+def _check_times(name: str, dtype: pl.DataType, gap: Gap) -> None:
+    if not (dtype.is_temporal() or dtype in INTEGERS or dtype.is_float() or dtype == pl.UInt64):
+        raise ColumnTypeError(
+            f"the `order_by` column {name!r} is {dtype}, and must be dates, times or numbers. "
+            "Parse text with `str.to_date`, or read it with `try_parse_dates=True`"
+        )
+    if isinstance(gap, str | timedelta) and not isinstance(dtype, pl.Date | pl.Datetime):
+        raise ColumnTypeError(
+            f"a `gap` of {gap!r} needs dates, but {name!r} is {dtype}; give a number of rows"
+        )

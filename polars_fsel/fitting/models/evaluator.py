@@ -29,6 +29,7 @@ from polars_fsel.fitting.models.scorers import (
     Models,
     Scorer,
 )
+from polars_fsel.fitting.models.term_tests import term_table
 from polars_fsel.results.model import LinearModel
 from polars_fsel.results.selection import excluded_table, labels_of
 from polars_fsel.scan.splitters import Splitter
@@ -188,6 +189,7 @@ class Evaluator:
             target=candidates.target,
             features=[candidates.names[term] for term in terms],
             coefficients=estimates.coefficients,
+            terms=term_table(fitter, terms, estimates.wald),
             criteria={name: None if np.isnan(v[0]) else float(v[0]) for name, v in values.items()},
             n=fitter.n,
             n_params=rank + fitter.intercept,
@@ -202,5 +204,6 @@ class Evaluator:
             _null_deviance=fitter.null_deviance,
             _family=fitter.family,
             _predictors=estimates.predictors,
+            _target=candidates.variables[candidates.target],
             _exposure=candidates.exposure,
         )

@@ -1,10 +1,12 @@
 """Testing each term of a model, given the others."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from polars_fsel.core.numerics import Array
 from polars_fsel.fitting.models.fitter import NO_TERMS, Fit, Fitter, Moves
@@ -62,3 +64,31 @@ def drop_each(
             fit.rank - moves.rank,
         )
     return TermTests(change, df, deviance, residual_df)
+
+
+@np.errstate(all="ignore")
+def term_table(fitter: Fitter, terms: Sequence[int], wald: Array | None) -> pl.DataFrame:
+    """What `LinearModel.terms` is. Wald's tests, if they are given, stand in for refits."""
+    family, candidates = fitter.family, fitter.candidates
+    if wald is None:
+        tests = drop_each(fitter, terms)
+    else:  # Beside its interactions, a term's own columns test nothing of interest.
+        needed = np.isin(terms, [parent for term in terms for parent in candidates.parents[term]])
+        tests = TermTests(np.where(needed, np.nan, wald[0]), wald[1].astype(np.int64), np.nan, 0)
+    name, statistic = "likelihood ratio" if wald is None else "Wald", tests.change / family.scale
+    if family.estimates_variance:
+        name, statistic = (
+            "F",
+            tests.change / tests.df / np.divide(tests.deviance, tests.residual_df),
+        )
+    elif family.scale_df < math.inf:
+        name, statistic = "F" if wald is None else "Wald F", statistic / tests.df
+    defined = (tests.df > 0) & ~np.isnan(statistic)
+    columns = {
+        "term": pl.Series([candidates.names[term] for term in terms], dtype=pl.String),
+        "df": tests.df,
+        "test": pl.Series([name] * len(terms), dtype=pl.String),
+        "statistic": np.where(defined, statistic, np.nan),
+        "p_value": np.where(defined, np.exp(tests.log_p(family)), np.nan),
+    }
+    return pl.DataFrame(columns, nan_to_null=True)

@@ -1,44 +1,45 @@
 """A model's errors on each block of the user's own rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 import polars.selectors as cs
 
-from polars_fsel.core.columns import Data, FrameT, floats, unused_name
+from polars_fsel.core.columns import Data, FrameT, unused_name
 from polars_fsel.core.numerics import Array
 from polars_fsel.fitting.arguments.options import Options
 from polars_fsel.fitting.arguments.specify import specify
 from polars_fsel.fitting.arguments.target import require_two_of_each
-from polars_fsel.fitting.products import fold_splitter
+from polars_fsel.fitting.products import splitter_for
 from polars_fsel.results.model import LinearModel
+from polars_fsel.results.predictor import Predictor
 from polars_fsel.results.selection import ModelInputs
-from polars_fsel.scan.batch import Batch, checksum_of, weights_of
+from polars_fsel.scan.batch import Batch, checksum_of
 from polars_fsel.scan.driver import part_offsets, scan
-from polars_fsel.scan.parts import map_parts, parts_of
-from polars_fsel.scan.reducer import Reducer
+from polars_fsel.scan.parts import map_parts
+from polars_fsel.scan.reducer import Reducer, Sums, TaskReducer, Together, add_sums
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.splitters import ByBlock, FoldColumn, Splitter
 from polars_fsel.scan.strata import Strata
+from polars_fsel.scan.time_folds import TimeFolds
 from polars_fsel.stats.families import Family
+from polars_fsel.stats.metrics import ErrorReducer, ErrorSums
 from polars_fsel.stats.products.compute import model_rows
 
 
-class ErrorSums(NamedTuple):
+class BlockErrors(NamedTuple):
     n: int
-    weight: float
-    deviance: float
-    errors: float
-    """The sum of squared errors."""
     checksum: int
     """Of the target, which tells one set of rows from another."""
     seen: Array
     """How often each of the values that a search saw occurs."""
+    of_models: list[ErrorSums]
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +65,7 @@ class ErrorScan:
         if inputs.exposure is not None:
             options = replace(options, family="poisson", exposure=inputs.exposure)
         source, spec = specify(data, inputs.target, inputs.complete, options, executor=executor)
-        splitter, source = fold_splitter(source, folding), model_rows(source, spec)
+        splitter, source = splitter_for(source, folding, folded=True), model_rows(source, spec)
         if classes:
             assert source.target is not None
             strata = Strata.of(source, with_positions=splitter.by_position)
@@ -72,28 +73,28 @@ class ErrorScan:
             splitter = splitter.stratified(strata)
         return cls(data, inputs, source, splitter)
 
-    def errors(self, model: LinearModel | None, *, seen: bool = False) -> dict[str, ErrorSums]:
-        """One scan. Without a model the errors are 0; `seen` looks for the search's values."""
-        predictors = [] if model is None else model._linear_predictors()
+    def errors(
+        self, models: Sequence[LinearModel], *, seen: bool = False
+    ) -> dict[str, BlockErrors]:
+        """One scan. `seen` looks for the search's values."""
+        own = [model._for_errors() for model in models]
         matches = [v.on_new_rows() == value for v, value in self.inputs.seen] if seen else []
-        source, names = self._with_columns([*predictors, *matches])
-        reducer = _ErrorReducer(
-            source,
-            None if model is None else model._family,
-            names[: len(predictors)],
-            names[len(predictors) :],
+        source, names = self.source.with_expressions(
+            self.data, [*chain.from_iterable(own), *matches]
         )
-        return scan(source, ByBlock(self.splitter, reducer))
-
-    def _with_columns(self, expressions: Sequence[pl.Expr]) -> tuple[Source, list[str]]:
-        """The source with more expressions on the user's own columns, and their names."""
-        names = [unused_name(f"added {i}", self.source.dtypes) for i in range(len(expressions))]
-        added = self.source.computed | dict(zip(names, expressions, strict=True))
-        parts = [
-            part.lazy().with_columns(expression.alias(name) for name, expression in added.items())
-            for part in parts_of(self.data)
+        unused = iter(names)
+        reducers = [
+            ErrorReducer(source, m._family, [*islice(unused, len(c))])
+            for m, c in zip(models, own, strict=True)
         ]
-        return replace(self.source, parts=tuple(parts)), names
+        together = Together(
+            _IdentityReducer(source.required[len(source.complete)], list(unused)), *reducers
+        )
+        blocks = scan(source, ByBlock(self.splitter, together))
+        return {
+            label: BlockErrors._make([*identity, errors])
+            for label, (identity, *errors) in blocks.items()
+        }
 
     @cached_property
     def _offsets(self) -> list[int]:
@@ -105,7 +106,9 @@ class ErrorScan:
 
         def of_part(part: FrameT) -> FrameT:
             own, splitter = cs.by_name(part.collect_schema()), self.splitter
-            if isinstance(splitter, FoldColumn):  # An expression for it must see every row.
+            if isinstance(
+                splitter, FoldColumn | TimeFolds
+            ):  # An expression for it must see every row.
                 name = unused_name("fold", self.source.dtypes)
                 part = part.with_columns(self.source.original(splitter.column)[0].alias(name))
                 splitter = replace(splitter, column=name)
@@ -115,32 +118,55 @@ class ErrorScan:
         return map_parts(self.data, of_part)
 
 
-class _ErrorReducer(Reducer[ErrorSums, ErrorSums]):
+class _IdentityReducer(Reducer[Sums, Sums]):
+    """The first three fields of `BlockErrors`."""
+
+    def __init__(self, target: str, matches: list[str]) -> None:
+        self.columns = [target, *matches]
+
+    def empty(self) -> Sums:
+        return 0, 0, np.zeros(len(self.columns) - 1)
+
+    def reduce(self, batch: Batch) -> Sums:
+        target, *matches = map(batch.column, self.columns)
+        return batch.height, checksum_of(target), np.array([column.sum() for column in matches])
+
+    def merge(self, total: Sums, later: Sums) -> Sums:
+        return add_sums(total, later)
+
+
+class FoldErrorReducer(TaskReducer[dict[int, ErrorSums], dict[int, ErrorSums]]):
+    """Each fold's model on that fold's own test rows, all in one scan of a search's source."""
+
     def __init__(
-        self, source: Source, family: Family | None, predictors: list[str], matches: list[str]
+        self,
+        source: Source,
+        splitter: Splitter,
+        family: Family,
+        folds: Sequence[tuple[list[str], Predictor]],
     ) -> None:
-        assert source.target is not None
-        self._target, self._weights = source.target, source.weights
-        self._family, self._predictors, self._matches = family, predictors, matches
-        self.columns = [self._target, *predictors, *matches]
+        self._splitter, self._errors = splitter, ErrorReducer(source, family, [])
+        self._fold_of = {label: fold for fold, (labels, _) in enumerate(folds) for label in labels}
+        predictors = [predictor.on_scanned_columns() for _, predictor in folds]
+        self._expressions = [
+            [p.expression(False).alias("fit"), p.has_unseen().alias("unseen")] for p in predictors
+        ]
+        read = (coding.variable.read_as for p in predictors for coding in p.codings.values())
+        self.columns = [*self._errors.columns, *splitter.columns, *read]
+        self.needs_positions = splitter.by_position
 
-    def empty(self) -> ErrorSums:
-        return ErrorSums(0, 0, 0, 0, 0, np.zeros(len(self._matches)))
+    def empty(self) -> dict[int, ErrorSums]:
+        return {}
 
-    def reduce(self, batch: Batch) -> ErrorSums:
-        weights, deviance, errors = weights_of(batch, self._weights), 0.0, 0.0
-        if (family := self._family) is not None:
-            predictors = np.array([floats(batch.column(name)) for name in self._predictors])
-            loss = family.loss(predictors, family.outcomes(batch, self._target), weights)
-            deviance, errors = loss.deviance, family.squared_error(loss, weights)
-        return ErrorSums(
-            n=batch.height,
-            weight=float(weights.sum()),
-            deviance=deviance,
-            errors=errors,
-            checksum=checksum_of(batch.column(self._target)),
-            seen=np.array([batch.column(name).sum() for name in self._matches]),
-        )
+    def tasks(self, batch: Batch, total: object) -> Iterator[Callable[[], dict[int, ErrorSums]]]:
+        for label, rows in self._splitter.partition(batch):
+            if (fold := self._fold_of.get(label)) is not None:
+                yield partial(self._reduce_block, fold, rows)
 
-    def merge(self, total: ErrorSums, later: ErrorSums) -> ErrorSums:
-        return ErrorSums._make(a + b for a, b in zip(total, later, strict=True))  # type: ignore[operator]
+    def _reduce_block(self, fold: int, rows: Batch) -> dict[int, ErrorSums]:
+        return {fold: self._errors.of(rows, rows.rows.select(self._expressions[fold]))}
+
+    def merge(
+        self, total: dict[int, ErrorSums], later: dict[int, ErrorSums]
+    ) -> dict[int, ErrorSums]:
+        return total | {fold: total.get(fold, ErrorSums()) + sums for fold, sums in later.items()}

@@ -13,12 +13,15 @@ from polars_fsel.core.errors import ArgumentError, ArgumentTypeError, ColumnNotF
 from polars_fsel.core.limits import MAX_SQUARE
 from polars_fsel.fitting.arguments.options import ModelOptions, Options
 from polars_fsel.fitting.fits import fit
-from polars_fsel.fitting.resampling.held_out import ErrorScan, ErrorSums
+from polars_fsel.fitting.resampling.held_out import BlockErrors, ErrorScan
+from polars_fsel.fitting.resampling.time_check import refuse_series
 from polars_fsel.fitting.search.result import SearchResult
 from polars_fsel.results.model import LinearModel
 from polars_fsel.results.selection import Selection
 from polars_fsel.scan.parts import common_schema, conformed, map_parts
 from polars_fsel.scan.splitters import in_runs
+from polars_fsel.stats.families import Family
+from polars_fsel.stats.metrics import ErrorSums
 
 _CHANGED = (
     "the function changes or adds columns, which held-out rows would not get. Do that before "
@@ -28,12 +31,12 @@ _CHANGED = (
 
 class FoldResult(NamedTuple):
     fold: str
-    n: int
-    weight: float
-    deviance: float
-    """NaN if the choice was too wide to fit."""
-    errors: float
     features: list[str]
+    family: Family
+    errors: ErrorSums | None
+    """None if the choice was too wide to fit."""
+    empty: ErrorSums
+    """Those of the empty model. Only its size and deviance are used."""
 
 
 def rerun(
@@ -47,6 +50,8 @@ def rerun(
     if not set(ids).isdisjoint(whole._candidates):  # It took the fold or group for a feature.
         whole = _run(select, map_parts(data, lambda part: part.drop(hidden)))
     assert whole._inputs is not None
+    if folding.is_random:
+        refuse_series(data, whole._inputs.target, executor)
     inputs, family = whole._inputs, _family_options(data, whole, folding, executor)
     if folding.exposure is not None:
         inputs = inputs._replace(exposure=folding.exposure)
@@ -55,8 +60,9 @@ def rerun(
         rows = ErrorScan.of(data, inputs, folding, executor, classes=classes)
     except ColumnNotFoundError:
         raise ArgumentError(_CHANGED) from None
-    blocks = rows.errors(whole.model if isinstance(whole, SearchResult) else None, seen=True)
-    if isinstance(whole, SearchResult) and not _left_values_alone(whole.model, blocks.values()):
+    searched = [whole.model] if isinstance(whole, SearchResult) else []
+    blocks = rows.errors(searched, seen=True)
+    if searched and not _left_values_alone(searched[0], blocks.values()):
         raise ArgumentError(_CHANGED)
 
     labels = list(blocks)
@@ -65,14 +71,16 @@ def rerun(
         training = map_parts(training, lambda part: part.drop(hidden))
         selection = _run(select, training)
         model = _model(selection, training, family, executor)
-        tested = rows.errors(model)
+        empty = fit(
+            training, inputs.target, [], executor=executor, **family | {"weights": inputs.weights}
+        )
+        tested = rows.errors([empty] if model is None else [empty, model])
         if {k: v.checksum for k, v in tested.items()} != {k: v.checksum for k, v in blocks.items()}:
             raise reordered()
-        held = [tested[label] for label in in_runs(labels, split.test)]
-        n, weight, *losses = np.sum([sums[:4] for sums in held], axis=0)
-        deviance, errors = (np.nan, np.nan) if model is None else losses
+        held = zip(*(tested[label].of_models for label in in_runs(labels, split.test)), strict=True)
+        baseline, *own = (sum(sums, ErrorSums()) for sums in held)
         yield FoldResult(
-            in_runs(labels, split.test)[0], int(n), weight, deviance, errors, selection.features
+            split.name, selection.features, empty._family, next(iter(own), None), baseline
         )
 
 
@@ -82,7 +90,8 @@ def _family_options(
     """The family of a search's model, or of the model that a filter's choice is judged by."""
     if isinstance(whole, SearchResult):
         require_same_family(whole, given)
-        return {"family": whole.model.family}
+        assert whole._inputs is not None
+        return {"family": whole.model.family, "exposure": whole._inputs.exposure}
     assert whole._inputs is not None
     try:
         empty = fit(
@@ -113,6 +122,8 @@ def _run(select: Callable[..., Selection], data: Data) -> Selection:
             "the function must return a Selection that was made with a target: "
             "end it with a search, or with `screen` rather than `keep_best`"
         )
+    if selection._inputs is None:
+        raise ArgumentError("a selection that was read from a file cannot be repeated")
     if not common_schema(data).keys() >= {*selection.columns, *selection._spared}:
         raise ArgumentError(_CHANGED)
     return selection
@@ -133,10 +144,10 @@ def _model(
     return model if model.n_params < model.n * model._family.outputs else None
 
 
-def _left_values_alone(model: LinearModel, blocks: Collection[ErrorSums]) -> bool:
+def _left_values_alone(model: LinearModel, blocks: Collection[BlockErrors]) -> bool:
     """Whether the function fitted the frame's own values, as held-out rows will have them."""
     if model.separated or sum(block.n for block in blocks) != model.n:
         # A prior or other rows change the deviance. A value that it saw must still be in the frame.
         return bool(np.sum([block.seen for block in blocks], axis=0).all())
-    deviance = sum(block.deviance for block in blocks)
+    deviance = sum(block.of_models[0].deviance for block in blocks)
     return abs(deviance - model.deviance) <= 1e-4 * model.deviance + 1e-9 * model._null_deviance

@@ -1,55 +1,38 @@
 """The error and stability of a whole selection procedure."""
 
+import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from typing import Literal
 
 import numpy as np
 import polars as pl
 
-from polars_fsel.core.columns import IntoColumn
+from polars_fsel.core.columns import IntoColumn, col
 from polars_fsel.core.errors import ArgumentError, ArgumentTypeError, DataError
 from polars_fsel.fitting.arguments.options import Options
 from polars_fsel.fitting.arguments.stand_in import ModelData
 from polars_fsel.fitting.models.criteria import FROM_ROWS
+from polars_fsel.fitting.models.least_squares.fitter import LeastSquares
+from polars_fsel.fitting.resampling.held_out import FoldErrorReducer
 from polars_fsel.fitting.resampling.rerun import FoldResult, require_same_family, rerun
+from polars_fsel.fitting.resampling.time_check import refuse_series
 from polars_fsel.fitting.search.choose import choose
+from polars_fsel.fitting.search.request import SearchRequest
 from polars_fsel.fitting.search.result import SearchResult, run_search
 from polars_fsel.results.selection import Selection
-from polars_fsel.results.summary import Summarised, number, text_table
+from polars_fsel.results.validation import Validation
+from polars_fsel.scan.driver import scan
 from polars_fsel.scan.splitters import DEFAULT_FOLDS, in_runs
+from polars_fsel.scan.time_folds import Gap
 from polars_fsel.stats.families import FamilyName
+from polars_fsel.stats.metrics import ErrorSums
 from polars_fsel.stats.products.cross_products import CrossProducts
 
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Validation(Summarised):
-    """What `validate` found."""
-
-    loss: float | None
-    """The mean deviance over all held-out rows. For least squares it is the mean squared error."""
-    mse: float | None
-    """The mean squared error of the predictions. For classes it is the Brier score."""
-    std_error: float | None
-    """The standard deviation of the folds' losses, over the root of their number."""
-    frequency: pl.DataFrame
-    """`feature`, and the `share` of folds that chose it, most often first."""
-    folds: pl.DataFrame
-    """`fold`, its held-out `n`, `loss` and `mse`, and the `features` chosen without it."""
-    reason: str | None = None
-    """Why there is no error figure, if there is none."""
-
-    def __repr__(self) -> str:
-        name = "squared error" if self.loss == self.mse else "deviance"
-        head = (
-            f"Mean {name} {number(self.loss)} +/- {number(self.std_error)}, with the "
-            f"selection repeated in {self.folds.height} folds"
-        )
-        if self.reason is not None:
-            head = f"No error figure: {self.reason}"
-        return "\n".join([head, *text_table(self.frequency, ".frequency")])
+_SPLITTING = {"folds", "groups", "order_by"}
 
 
 def validate(
@@ -58,6 +41,8 @@ def validate(
     *,
     folds: int | IntoColumn = DEFAULT_FOLDS,
     groups: IntoColumn | None = None,
+    order_by: IntoColumn | Literal[False] | None = None,
+    gap: Gap = 0,
     seed: int = 0,
     family: FamilyName = "auto",
     exposure: IntoColumn | None = None,
@@ -65,110 +50,200 @@ def validate(
 ) -> Validation:
     """Cross-validate the choice itself, by repeating it without each fold.
 
-    `search` is the result of a search, or a function from a frame to a `Selection`, which can
-    cover the filters before a search too. It may choose columns and rows, but must not change
-    values: give transforms as expressions. Given parts, it gets a list of parts.
-    A filter's selection is judged by a linear fit. A
-    search's own `groups` or column of `folds` is used again, and cross-products keep their folds.
+    The result of a least-squares search costs the scans of `cross_products`, and one more. Anything
+    else is run on all the rows, and then again on each fold's training rows.
 
-    A result costs the scans of `cross_products`, usually one, unless its criterion is "press",
-    "cv" or "validation". Those, and a function, are run on all the rows, to learn which they
-    use, and then on each fold's training rows. Finding the folds costs a scan, and testing each
-    fold one more; a function that ends in a filter adds a fit to each.
+    Parameters
+    ----------
+    frame
+        A DataFrame, a LazyFrame, a list of parts, or cross-products with folds.
+    search
+        The result of a search; or a function from a frame to a `Selection`, which can cover filters
+        too. A function may choose columns and rows, but must not change values: give transforms as
+        expressions. Given parts, it gets a list of parts.
+    folds
+        How many, or a column of fold ids. A search's own column is used again.
+    groups
+        A column whose groups each stay in one fold. A search's own is used again.
+    order_by
+        A column of times: each fold then trains on the past, and tests on what follows. A search's
+        own is used again. Random folds are refused for a series in time, unless this is False.
+    gap
+        How many rows, or how long, to leave out before each test: 12, "30d" or a `timedelta`.
+    seed
+        It decides random folds.
+    family, exposure
+        For the model that a filter's choice is judged by. A search has its own.
+    executor
+        Runs the parts.
 
+    Returns
+    -------
+    A `Validation`: the `loss` beside its `baseline`, other `metrics`, and the `frequency` of
+    each feature.
+
+    Examples
+    --------
     >>> df = pl.DataFrame({"a": range(20), "y": [2 * i + i % 2 for i in range(20)]})
     >>> df.fsel.validate(df.fsel.stepwise("y"), folds=5).frequency.rows()
     [('a', 1.0)]
     """
-    options = Options(folds=folds, groups=groups, seed=seed, family=family, exposure=exposure)
+    options = Options(
+        folds=folds,
+        groups=groups,
+        order_by=order_by,
+        gap=gap,
+        seed=seed,
+        family=family,
+        exposure=exposure,
+    )
     if isinstance(search, SearchResult):
-        results = list(_of_result(frame, search, options, executor))
-    elif not callable(search):
+        return _summary(_of_result(frame, search, options, executor))
+    if not callable(search):
         raise ArgumentTypeError(
             "`search` must be the result of a search, or a function from a frame to a Selection, "
             'such as `lambda rows: rows.fsel.screen("y", k=5)`'
         )
-    elif isinstance(frame, CrossProducts):
+    if isinstance(frame, CrossProducts):
         raise ArgumentError("a function needs a frame, not cross-products")
-    else:
-        results = list(rerun(frame, search, options, executor))
+    return _summary(rerun(frame, search, options, executor))
 
-    results = [result for result in results if result.n]
-    weights = np.array([result.weight for result in results])
-    losses = np.array([result.deviance for result in results]) / weights
-    errors = np.array([result.errors for result in results]) / weights
-    if len(errors) < 2:
+
+def _summary(folds: Iterable[FoldResult]) -> Validation:
+    results = [result for result in folds if result.empty.n]
+    if len(results) < 2:
         raise DataError("cross-validation needs at least two folds with rows")
-    counts = Counter(feature for result in results for feature in result.features).most_common()
-    reason = None
-    if unfitted := np.count_nonzero(np.isnan(errors)):
-        reason = (
-            f"in {unfitted} of {len(errors)} folds the choice was too wide for a fit to its "
-            "rows. Choose fewer features, or end the function with a search"
-        )
-    return Validation(
-        None if reason else float(np.average(losses, weights=weights)),
-        None if reason else float(np.average(errors, weights=weights)),
-        None if reason else float(losses.std(ddof=1) / np.sqrt(len(errors))),
-        pl.DataFrame(
-            [(feature, count / len(errors)) for feature, count in counts],
-            {"feature": pl.String, "share": pl.Float64},
-            orient="row",
-        ),
-        pl.DataFrame(
-            [
-                (o.fold, o.n, *own, o.features)
-                for o, *own in zip(results, losses, errors, strict=True)
-            ],
-            {
-                "fold": pl.String,
-                "n": pl.Int64,
-                "loss": pl.Float64,
-                "mse": pl.Float64,
-                "features": pl.List(pl.String),
-            },
-            orient="row",
-        ).with_columns(pl.col("loss", "mse").fill_nan(None)),
-        reason,
+    table = pl.DataFrame(
+        [
+            (
+                fold,
+                empty.n,
+                own and own.squared / own.weight,
+                features,
+                own and own.deviance / own.weight,
+                empty.deviance / empty.weight,
+            )
+            for fold, features, _, own, empty in results
+        ],
+        {
+            "fold": pl.String,
+            "n": pl.Int64,
+            "mse": pl.Float64,
+            "features": pl.List(pl.String),
+            "loss": pl.Float64,
+            "baseline": pl.Float64,
+        },
+        orient="row",
     )
+    counts = Counter(feature for result in results for feature in result.features).most_common()
+    frequency = pl.DataFrame(
+        [(feature, count / len(results)) for feature, count in counts],
+        {"feature": pl.String, "share": pl.Float64},
+        orient="row",
+    )
+    baseline = float(np.average(table["baseline"], weights=[r.empty.weight for r in results]))
+    errors = [result.errors for result in results if result.errors is not None]
+    if len(errors) < len(results):
+        reason = (
+            f"in {len(results) - len(errors)} of {len(results)} folds the choice was too wide for "
+            "a fit to its rows. Choose fewer features, or end the function with a search"
+        )
+        return Validation(None, None, baseline, None, None, frequency, table, reason)
+
+    total = sum(errors, ErrorSums())
+    metrics = total.table(results[0].family)
+    # Each fold has its own model, so ranking their rows together would mix unlike scores.
+    if areas := [auc for own in errors if own.ranking and (auc := own.ranking.auc()) is not None]:
+        metrics = metrics.with_columns(auc=float(np.mean(areas)))
+    std_error = float(np.std(table["loss"].to_numpy(), ddof=1)) / len(errors) ** 0.5
+    loss, mse = float(total.deviance / total.weight), float(total.squared / total.weight)
+    return Validation(loss, std_error, baseline, mse, metrics, frequency, table)
 
 
 def _of_result(
     data: ModelData, result: SearchResult, folding: Options, executor: Executor | None
-) -> Iterator[FoldResult]:
+) -> Iterable[FoldResult]:
     require_same_family(result, folding)
+    if result._request is None or result._request.lost:
+        lost = "its search, in a file" if result._request is None else result._request.lost
+        raise ArgumentError(f"this result does not keep {lost}; give `validate` a function")
     own = replace(result._request.options, family=result.model.family)
     request = replace(result._request, options=own)
-    if request.lost:
-        raise ArgumentError(f"this result does not keep {request.lost}; give `validate` a function")
     if isinstance(data, CrossProducts):
         if (data.target, data.n) != (result.target, result.n) or not own.suit_cross_products:
             raise ArgumentError(
                 "this result is not of these cross-products; run the search on them"
             )
-    elif result._of_cross_products:
-        raise ArgumentError("this result is of cross-products; give `validate` those, with folds")
-    else:
-        if not folding.fold_columns:
-            folding = replace(folding, **own.fold_columns)  # type: ignore[arg-type]
-        # The search's own column of folds or groups is no feature, even if others are asked for.
-        other_folds = any(folding.columns.get(r) is not c for r, c in own.fold_columns.items())
-        from_rows = request.criterion in FROM_ROWS or own.family != "gaussian"
-        if other_folds or from_rows or own.validation is not None:
-            yield from rerun(
-                data, partial(run_search, request=request, executor=executor), folding, executor
+        if folding.order_by is not None:
+            raise ArgumentError(
+                "cross-products keep their folds; give `order_by` to `cross_products`"
             )
-            return
-        options = replace(own, folds=folding.folds, groups=folding.groups, seed=folding.seed)
-        request = replace(request, options=options)
+        return _from_one_scan(data, request, executor)
+    if result._of_cross_products:
+        raise ArgumentError("this result is of cross-products; give `validate` those, with folds")
 
-    evaluator = request.prepare(data, executor, folded=True)
-    blocks = evaluator.fitter.blocks
-    for split in evaluator.splitter.splits(blocks):
-        fitter = evaluator.fitter.on_split(split, screen_again=True)
-        terms = choose(replace(evaluator, fitter=fitter), request).terms
-        features = [fitter.candidates.names[term] for term in terms]
-        loss = fitter.fit(terms).held_out_loss()
-        yield FoldResult(
-            in_runs(blocks, split.test)[0], *fitter.held_out_size, loss, loss, features
+    if folding.is_random:
+        folding = replace(folding, **own.fold_columns, order_by=own.order_by, gap=own.gap)  # type: ignore[arg-type]
+    # The search's own column of folds, groups or times is no feature, even if others are asked for.
+    others = any(
+        folding.columns.get(role) is not own.columns[role]
+        for role in own.columns.keys() & _SPLITTING
+    )
+    if (
+        others
+        or request.criterion in FROM_ROWS
+        or own.family != "gaussian"
+        or own.validation is not None
+    ):
+        return rerun(
+            data, partial(run_search, request=request, executor=executor), folding, executor
         )
+    if folding.is_random:
+        assert request.target is not None
+        refuse_series(data, request.target, executor)
+    order_by = folding.order_by
+    if "order_by" in folding.columns.keys() - own.columns.keys():
+        # As an expression, it leaves the column among the features, as the search had it.
+        times = folding.columns["order_by"]
+        order_by = (col(times) if isinstance(times, str) else times).name.suffix(" (order)")
+    options = replace(
+        own,
+        folds=folding.folds,
+        groups=folding.groups,
+        order_by=order_by,
+        gap=folding.gap,
+        seed=folding.seed,
+    )
+    return _from_one_scan(data, replace(request, options=options), executor)
+
+
+def _from_one_scan(
+    data: ModelData, request: SearchRequest, executor: Executor | None
+) -> list[FoldResult]:
+    """Least squares, whose cross-products serve every fold. Only the absolute errors need rows."""
+    evaluator = request.prepare(data, executor, folded=True)
+    whole, results, models = evaluator.fitter, [], []
+    assert isinstance(whole, LeastSquares)
+    for split in evaluator.splitter.splits(whole.blocks):
+        fitter = whole.on_split(split, screen_again=True)
+        terms = choose(replace(evaluator, fitter=fitter), request).terms
+        fit, (n, weight) = fitter.fit(terms), fitter.held_out_size
+        loss = fit.held_out_loss()
+        errors = ErrorSums(n, np.nan, weight, loss, loss, np.nan, spread=np.nan)
+        empty = ErrorSums(n, 0, weight, fitter.fit([]).held_out_loss())
+        features = [fitter.candidates.names[term] for term in terms]
+        results.append(FoldResult(split.name, features, whole.family, errors, empty))
+        if whole.rows is not None:
+            models.append((in_runs(whole.blocks, split.test), fitter.predictor(fit)))
+    if whole.rows is None:
+        return results
+    scanned = scan(whole.rows.source, FoldErrorReducer(*whole.rows, whole.family, models))
+    pairs = [(result, scanned.get(fold, ErrorSums())) for fold, result in enumerate(results)]
+    # If a lazy frame has changed its order, these were other folds, and only the sums stand.
+    for result, sums in pairs:
+        assert result.errors is not None
+        if not math.isclose(
+            sums.squared, result.errors.squared, rel_tol=1e-5, abs_tol=1e-9 * result.empty.deviance
+        ):
+            return results
+    return [result._replace(errors=sums) for result, sums in pairs]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -21,6 +21,7 @@ from polars_fsel.fitting.models.criteria import (
 from polars_fsel.fitting.models.fitter import Fitter
 from polars_fsel.fitting.search.choose import Choice, choose
 from polars_fsel.fitting.search.request import SearchRequest
+from polars_fsel.results.json_format import Json
 from polars_fsel.results.model import LinearModel
 from polars_fsel.results.selection import Selection
 from polars_fsel.results.summary import number
@@ -38,8 +39,21 @@ class SearchResult(Selection):
     """For `stepwise`, every move weighed at every step."""
     exact: bool | None
     """For `best_subset`, whether the whole path is proven."""
-    _request: SearchRequest
+    _request: SearchRequest | None
+    """None if it was read from a file."""
     _of_cross_products: bool
+
+    def _to_json(self) -> Json:
+        own = {"criterion": self.criterion, "stop_reason": self.stop_reason, "exact": self.exact}
+        return super()._to_json() | own | {"model": self.model._to_json()}
+
+    @classmethod
+    def _from_json(cls, stored: Json, **more: Any) -> Self:
+        own = {name: stored[name] for name in ("criterion", "stop_reason", "exact")}
+        model = LinearModel._from_json(stored["model"])
+        return super()._from_json(
+            stored, **own, model=model, candidates=None, _request=None, _of_cross_products=False
+        )
 
     def _criterion(self) -> str:
         return self.criterion

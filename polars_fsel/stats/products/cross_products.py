@@ -164,9 +164,9 @@ class CrossProducts:
             return NotImplemented
         if self.folding != other.folding:
             raise ArgumentError(
-                f"cannot merge cross-products with {self.folding or 'no folds'} and with "
-                f"{other.folding or 'no folds'}. Make both with the same `folds`; to keep groups "
-                "together across separate calls, give the fold ids as a column"
+                f"cannot merge cross-products with {self.folding[:60] or 'no folds'} and with "
+                f"{other.folding[:60] or 'no folds'}. Make both with the same `folds`; for "
+                "groups or times across separate calls, give the fold ids as a column"
             )
         for variable in (*self.spec.variables.values(), *other.spec.variables.values()):
             variable.require_row_by_row("merge cross-products")

@@ -4,7 +4,6 @@ import hashlib
 import json
 import math
 import os
-import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,14 +12,14 @@ import numpy as np
 import polars as pl
 
 from polars_fsel.core.errors import DataError
+from polars_fsel.core.files import newer_format, replacing
 from polars_fsel.core.numerics import Array
+from polars_fsel.scan.time_folds import TIME_ORDER
 from polars_fsel.stats.products.terms import Key, ModelSpec, Variable
 
-VERSION = 2  # It adds curves. A file without any is still written as version 1.
+VERSION = 2  # It adds curves and folds in time order. A file with neither is version 1.
 _HEADER, _CHECKSUM = "polars_fsel", "polars_fsel_sha256"
 _SPEC_FIELDS = ("target", "terms", "weights", "missing", "max_levels", "intercept", "set_aside")
-_VARIABLE_FIELDS = ("name", "text", "named", "unit", "order", "roots")
-_CURVE_FIELDS = ("line", "knots")
 
 
 def _checksum(header: str, values: Array) -> str:
@@ -38,15 +37,11 @@ def write_file(
     folds: Mapping[str, tuple[int, Array]],
 ) -> None:
     has_curves = any(variable.line is not None for variable in spec.variables.values())
-    fields = _VARIABLE_FIELDS + _CURVE_FIELDS * has_curves
     header = json.dumps(
         {
-            "version": VERSION if has_curves else 1,
+            "version": VERSION if has_curves or folding.startswith(TIME_ORDER) else 1,
             **{name: getattr(spec, name) for name in _SPEC_FIELDS},
-            "variables": [
-                {name: getattr(variable, name) for name in fields}
-                for variable in spec.variables.values()
-            ],
+            "variables": [variable.stored() for variable in spec.variables.values()],
             "keys": keys,
             "origins": {name: None if math.isnan(at) else at for name, at in origins.items()},
             "folding": folding,
@@ -56,28 +51,15 @@ def write_file(
     )
     values = np.concatenate([np.zeros(0), *(factor.ravel() for _, factor in folds.values())])
     metadata = {_HEADER: header, _CHECKSUM: _checksum(header, values)}
-    final = Path(path).expanduser().resolve()
-    partial = final.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("xb") as file:
-            pl.DataFrame({"factor": values}).write_parquet(file, metadata=metadata)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(final)
-    except (FileNotFoundError, PermissionError) as error:  # It would name the partial file.
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as file:
+        pl.DataFrame({"factor": values}).write_parquet(file, metadata=metadata)
 
 
 def read_file(
     path: str | os.PathLike[str],
 ) -> tuple[ModelSpec, list[Key], dict[str, float], str, dict[str, tuple[int, Array]]]:
     header, values = _verified(path)
-    variables = {}
-    for stored in header["variables"]:
-        tuples = {key: tuple(value) for key, value in stored.items() if isinstance(value, list)}
-        variables[stored["name"]] = Variable(**stored | tuples)
+    variables = {stored["name"]: Variable.from_stored(stored) for stored in header["variables"]}
     fields = {name: header[name] for name in _SPEC_FIELDS}
     fields["terms"] = list(map(tuple, fields["terms"]))
     spec = ModelSpec(variables=variables, **fields)
@@ -104,7 +86,4 @@ def _verified(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Array]:
                 return header, values
         except (Exception, pl.exceptions.PanicException) as error:
             raise DataError(f"{name} is damaged, or is not a file of cross-products") from error
-    raise DataError(
-        f"{name} has format version {version}, and this release reads up to {VERSION}. "
-        "Upgrade polars_fsel"
-    )
+    raise newer_format(name, version, VERSION)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
-from typing import TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import polars as pl
@@ -84,6 +84,24 @@ class Variable:
         text, named = source.is_text(name), name in source.named
         return cls(name, text, named, unit, order, roots, expression, row_by_row)
 
+    def stored(self) -> dict[str, Any]:
+        """Its fields in a file. An expression is left out."""
+        names = (
+            "name",
+            "text",
+            "named",
+            "unit",
+            "order",
+            "roots",
+            *("line", "knots") * (self.line is not None),
+        )
+        return {name: getattr(self, name) for name in names}
+
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> "Variable":
+        own: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()}
+        return cls(**own)
+
     @property
     def label(self) -> str:
         return label_of(self.name, self.expression)
@@ -108,8 +126,8 @@ class Variable:
         """String or Float64, in the model's units, and null where missing."""
         if self.roots is not None and self.expression is None:
             raise DataError(
-                f"{self.name!r} was an expression, and files of cross-products store none. Add "
-                "fresh cross-products made with it, or make it a column before you store them"
+                f"{self.name!r} was an expression, and files store none. Make it a column with "
+                "`with_columns` before you fit, or add fresh cross-products made with it"
             )
         self.require_row_by_row("predict")
         values = col(self.name) if self.expression is None else self.expression

@@ -10,8 +10,8 @@ from scipy import special
 from polars_fsel.core.numerics import Array
 from polars_fsel.fitting.models.fitter import NO_TERMS, SteppingFit, gains_per_parameter, steepest
 from polars_fsel.fitting.models.glm.chunks import Chunk
-from polars_fsel.fitting.models.glm.passes import Sums
 from polars_fsel.fitting.models.glm.solver import Solution, Solver
+from polars_fsel.scan.reducer import Sums
 from polars_fsel.stats.families import Family, Poisson
 
 _CLEAR = 3.09  # The normal score of p = 0.001.

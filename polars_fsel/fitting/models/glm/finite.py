@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ from scipy import linalg, sparse
 from scipy.linalg import lapack
 
 from polars_fsel.core.numerics import Array
-from polars_fsel.fitting.models.glm.likelihood import Probe
+from polars_fsel.fitting.models.glm.likelihood import Likelihood, Probe
 from polars_fsel.fitting.models.glm.newton import Newton, converge
 from polars_fsel.fitting.models.glm.solver import ROUGH, Solver, is_fragile
 from polars_fsel.stats.products.design import Design
@@ -34,50 +33,92 @@ class FiniteFit(NamedTuple):
     """The terms or levels that separate the outcomes."""
 
 
+class _Coordinates(NamedTuple):
+    """The parameters that a fit moves: a model's independent columns, or combinations of them."""
+
+    likelihood: Likelihood
+    terms: Array
+    free: Array | slice
+    rotation: Any
+    """From the free columns to the model's; sparse, if it only picks some."""
+
+    @classmethod
+    def rotated(cls, likelihood: Likelihood, model: Array, rotation: Array) -> "_Coordinates":
+        own = likelihood.rotated(model, rotation)
+        return cls(own, own.model([0]), slice(None), rotation)
+
+    def fit(self, start: Array | None = None, precision: Array | None = None) -> Newton:
+        """`precision` is a prior's, by free column."""
+        prior = (
+            None if precision is None else np.kron(precision, _among(self.likelihood.outputs + 1))
+        )
+        most_reach = _PRECISE * max(self.rotation.shape[1], 1)
+        return converge(
+            Newton(
+                self.likelihood,
+                self.terms,
+                start,
+                free=self.free,
+                prior=prior,
+                most_reach=most_reach,
+            )
+        )
+
+    def to_model(self, values: Array) -> Array:
+        """From (free parameter, anything) to (column, output, anything)."""
+        (columns, free), outputs = self.rotation.shape, self.likelihood.outputs
+        flat = self.rotation @ values.reshape(free, outputs * values.shape[1])
+        return np.asarray(flat).reshape(columns, outputs, values.shape[1])
+
+    def coefficients(self, fit: Newton) -> Array:
+        return self.to_model(fit.coefficients.reshape(-1, 1)[self.free])[..., 0]
+
+
 def finite_fit(solver: Solver, terms: Sequence[int], qr: UpdatableQR) -> FiniteFit:
     """`qr` is the least-squares fit of these terms alone."""
-    likelihood, design, outputs = solver.likelihood, solver.design, solver.likelihood.outputs
-    intercept, model = int(design.intercept), likelihood.model(terms)
-    kept = np.array([0] * intercept + [intercept + column for column in sorted(qr.basis)], np.intp)
-    rotation: Any = sparse.eye_array(len(likelihood.columns(model)), format="csc")[:, kept]
-    start = None
-    if is_fragile(qr, ROUGH):
-        rotated, rotation = solver.orthonormal(terms, qr)
-        begin = partial(Newton, rotated, rotated.model([0]))
+    likelihood, outputs = solver.likelihood, solver.likelihood.outputs
+    intercept, model, start = int(likelihood.intercept), likelihood.model(terms), None
+    if rough := is_fragile(qr, ROUGH):
+        coordinates = _Coordinates.rotated(likelihood, model, solver.orthonormal(terms, qr))
     else:
+        kept = np.array([0] * intercept + [intercept + c for c in sorted(qr.basis)], np.intp)
         free = (kept[:, None] * outputs + np.arange(outputs)).ravel() if qr.aliased else slice(None)
-        begin = partial(Newton, likelihood, model, free=free)
+        picking = sparse.eye_array(len(likelihood.columns(model)), format="csc")[:, kept]
+        coordinates = _Coordinates(likelihood, model, free, picking)
         if not qr.aliased:  # Otherwise a start would lean on the aliased columns.
             known = frozenset(terms) in solver.solved
             start = solver.solve(terms).coefficients if known else solver.guess(terms)
 
-    def to_model(values: Array) -> Array:
-        """From (free parameter, anything) to (column, output, anything)."""
-        flat = values.reshape(len(kept), outputs * values.shape[1])
-        return np.asarray(rotation @ flat).reshape(rotation.shape[0], outputs, values.shape[1])
-
-    def coefficients_of(fit: Newton) -> Array:
-        return to_model(fit.coefficients.reshape(-1, 1)[fit.free])[..., 0]
-
-    fit = converge(begin(start, most_reach=_PRECISE * max(len(kept), 1)))
-    deviance, names = fit.deviance, []
-    responsible = np.full(
-        rotation.shape[0] - intercept, deviance == 0 and bool(likelihood.family.classes)
-    )
+    fit = coordinates.fit(start)
+    deviance, (responsible, names) = fit.deviance, _separation(solver, terms, coordinates, fit)
     if responsible.any():
-        names = list(map(term_names(design.terms).__getitem__, terms))
-    elif fit.is_suspect and (directions := _endless_directions(fit)).size:
-        sizes = likelihood.sizes[likelihood.columns(model), None]
-        moved = np.abs(to_model(directions)).max(axis=1) * sizes
-        responsible = (moved > 1e-3 * moved.max(axis=0)).any(axis=1)[intercept:]
-        names = _names(solver, terms, responsible, coefficients_of(fit))
-    if responsible.any():
-        precision = _precision(solver, terms, responsible)
-        prior = np.kron(rotation.T @ (rotation.T @ precision).T, _among(outputs + 1))
-        fit = converge(begin(prior=prior, most_reach=_PRECISE * max(len(kept), 1)))
+        root = _prior_root(solver, terms, responsible) @ coordinates.rotation
+        if rough:  # The prior can then be far stronger in some directions, so give each a column.
+            turn = linalg.block_diag(np.eye(intercept), np.linalg.svd(root[:, intercept:])[2].T)
+            coordinates = _Coordinates.rotated(likelihood, model, coordinates.rotation @ turn)
+            root = root @ turn
+        fit = coordinates.fit(precision=root.T @ root)
     assert fit.factor is not None
-    root = lapack.dtrtri(fit.factor)[0] if len(fit.factor) else fit.factor
-    return FiniteFit(deviance, coefficients_of(fit), to_model(root), names)
+    inverse = lapack.dtrtri(fit.factor)[0] if len(fit.factor) else fit.factor
+    return FiniteFit(deviance, coordinates.coefficients(fit), coordinates.to_model(inverse), names)
+
+
+def _separation(
+    solver: Solver, terms: Sequence[int], coordinates: _Coordinates, fit: Newton
+) -> tuple[Array, list[str]]:
+    """Which of the terms' columns would grow for ever, and what to call them."""
+    likelihood = solver.likelihood
+    sizes = likelihood.sizes[likelihood.columns(np.array(terms, np.intp)), None]
+    if fit.deviance == 0 and likelihood.family.classes:
+        names = term_names(solver.design.terms)
+        return np.ones(len(sizes), bool), [names[term] for term in terms]
+    if not fit.is_suspect or not (directions := _endless_directions(fit)).size:
+        return np.zeros(len(sizes), bool), []
+    moved = (
+        np.abs(coordinates.to_model(directions)).max(axis=1)[int(likelihood.intercept) :] * sizes
+    )
+    responsible = (moved > 1e-3 * moved.max(axis=0, initial=0)).any(axis=1)
+    return responsible, _names(solver, terms, responsible, coordinates.coefficients(fit))
 
 
 def _endless_directions(fit: Newton) -> Array:
@@ -101,20 +142,18 @@ def _spans(design: Design, terms: Sequence[int]) -> Iterator[tuple[int, slice]]:
     return zip(terms, map(slice, [0, *stops], stops), strict=False)
 
 
-def _precision(solver: Solver, terms: Sequence[int], responsible: Array) -> Array:
-    """The prior, by column, on the terms that have a responsible one."""
+def _prior_root(solver: Solver, terms: Sequence[int], responsible: Array) -> Array:
+    """R, by column, where RᵀR is the prior's precision on each term with a responsible column."""
     design, intercept = solver.design, int(solver.design.intercept)
-    precision = np.zeros((intercept + len(responsible),) * 2)
+    root = np.zeros((intercept + len(responsible),) * 2)
     for term, span in _spans(design, terms):
         if responsible[span].any():
-            columns = design.problem.terms[term]
-            own = np.diag(
-                [math.prod(_scale(solver, a) for a in design.columns[c]) ** 2 for c in columns]
-            )
+            columns = [design.columns[column] for column in design.problem.terms[term]]
+            own = np.diag([math.prod(_scale(solver, atom) for atom in atoms) for atoms in columns])
             if term in design.categoricals:
-                own = _among(len(columns) + 1)
-            precision[intercept:, intercept:][span, span] = own / _PRIOR_SD**2
-    return precision
+                own = linalg.cholesky(_among(len(columns) + 1))
+            root[intercept:, intercept:][span, span] = own / _PRIOR_SD
+    return root
 
 
 def _scale(solver: Solver, atom: Atom) -> float:

@@ -1,6 +1,5 @@
 """Generalised linear models behind the `Fitter` interface."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -12,13 +11,13 @@ import polars as pl
 from polars_fsel.core.errors import DataError, listing
 from polars_fsel.core.limits import check_parameters
 from polars_fsel.core.numerics import Array
-from polars_fsel.fitting.models.coefficients import coefficient_table
+from polars_fsel.fitting.models.coefficients import coefficient_table, predictor_of
 from polars_fsel.fitting.models.constraints import Constraints
 from polars_fsel.fitting.models.criteria import unsuited_criterion
 from polars_fsel.fitting.models.fitter import Branch
 from polars_fsel.fitting.models.glm.chunks import ChunkEncoder
 from polars_fsel.fitting.models.glm.dispersion import fitted_poisson
-from polars_fsel.fitting.models.glm.finite import finite_fit
+from polars_fsel.fitting.models.glm.finite import FiniteFit, finite_fit
 from polars_fsel.fitting.models.glm.fits import GlmFit, SteppingGlmFit
 from polars_fsel.fitting.models.glm.group_lasso import lasso_points
 from polars_fsel.fitting.models.glm.held_out import HeldOutRows
@@ -32,6 +31,8 @@ from polars_fsel.results.model import Estimates
 from polars_fsel.scan.splitters import Split, in_runs
 from polars_fsel.stats.families import Family
 from polars_fsel.stats.products.design import Design
+
+_REFIT_WORK = 5e9  # multiplications. Past this, refitting without each term would take seconds.
 
 
 class Glm:
@@ -102,7 +103,7 @@ class Glm:
 
     def on_split(self, split: Split, *, screen_again: bool = False) -> "Glm":
         training, test = (
-            replace(self._rows, labels=frozenset(in_runs(self.blocks, runs))) for runs in split
+            replace(self._rows, labels=frozenset(in_runs(self.blocks, runs))) for runs in split[:2]
         )
         linear = self._linear.on_split(split, screen_again=screen_again)
         return Glm(linear, self.family, training, test, copies=len(self.blocks))
@@ -145,15 +146,18 @@ class Glm:
         for output in range(family.outputs):
             centred = np.column_stack([finite.coefficients[:, output], finite.root[:, output]])
             centred = np.pad(centred, ((1 - design.intercept, 0), (0, 0)))
-            table, predictor = coefficient_table(
-                design, terms, centred, linear.qr.aliased, family, family.scale, math.inf
+            table = coefficient_table(
+                design, terms, centred, linear.qr.aliased, family, family.scale, family.scale_df
             )
             if family.name == "multinomial":
                 table.insert_column(0, pl.lit(family.classes[output + 1]).alias("class"))
             tables.append(table)
-            predictors.append(predictor)
+            predictors.append(predictor_of(design, terms, centred[:, 0]))
+        size, wald = finite.coefficients.size, None
+        if self.n * (size**2 + 100) * len(terms) > _REFIT_WORK:
+            wald = _wald(finite, self.widths[list(terms)])
         return self._as_fit(solution, linear), Estimates(
-            pl.concat(tables), predictors, finite.separating
+            pl.concat(tables), predictors, finite.separating, wald
         )
 
 
@@ -165,3 +169,14 @@ def _runs(design: Design) -> Array:
         for column in columns.tolist()
     ]
     return np.cumsum([0, *(a != b for a, b in pairwise([*kinds, None]))])
+
+
+def _wald(fit: FiniteFit, widths: Array) -> Array:
+    """For each term, its statistic and its degrees of freedom."""
+    tests, stops = np.zeros((2, len(widths))), len(fit.root) - widths.sum() + np.cumsum(widths)
+    for term, (width, stop) in enumerate(zip(widths, stops, strict=True)):
+        root = fit.root[stop - width : stop].reshape(-1, fit.root.shape[2])
+        free = root.any(axis=1)
+        slopes, root = fit.coefficients[stop - width : stop].ravel()[free], root[free]
+        tests[:, term] = slopes @ np.linalg.solve(root @ root.T, slopes), free.sum()
+    return tests

@@ -10,8 +10,9 @@ import numpy as np
 from polars_fsel.core.numerics import Array
 from polars_fsel.fitting.arguments.terms import with_parents
 from polars_fsel.fitting.models.glm.chunks import Observations
-from polars_fsel.fitting.models.glm.passes import Blocks, Passes, Sums
+from polars_fsel.fitting.models.glm.passes import Blocks, Passes
 from polars_fsel.scan.batch import Batch
+from polars_fsel.scan.reducer import Sums
 from polars_fsel.scan.source import Source
 from polars_fsel.stats.families import Family
 from polars_fsel.stats.products.design import Design

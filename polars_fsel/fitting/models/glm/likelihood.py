@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polars_fsel.core.numerics import Array
+from polars_fsel.core.numerics import EPSILON, Array
 from polars_fsel.fitting.models.fitter import NO_TERMS
 from polars_fsel.fitting.models.glm.chunks import Chunk
 from polars_fsel.fitting.models.glm.kernels import (
@@ -18,7 +18,8 @@ from polars_fsel.fitting.models.glm.kernels import (
     predict,
     step_reach,
 )
-from polars_fsel.fitting.models.glm.passes import Passes, Sums, add_sums
+from polars_fsel.fitting.models.glm.passes import Passes
+from polars_fsel.scan.reducer import Sums, add_sums
 from polars_fsel.stats.families import Family
 
 _PASS_CELLS = 4_000_000  # Of second derivatives, in one pass.
@@ -177,9 +178,13 @@ class Likelihood:
         )
         width = rotation.shape[1]
         widths = np.array([width - self.intercept, self.intercept])
-        return Likelihood(
+        rotated = Likelihood(
             passes, self.family, self.n, widths, np.arange(width), intercept=self.intercept
         )
+        # The new columns carry rounding. Where only that is left of one, it must not be fitted.
+        rounding = EPSILON * self.sizes[self.columns(terms)] @ np.abs(rotation)
+        rotated.least_curvature += 1e8 * self.weight / self.n * rounding.max(initial=0) ** 2
+        return rotated
 
 
 def _rotate(terms: Array, rotation: Array, intercept: bool, chunk: Chunk) -> Chunk:

@@ -18,6 +18,7 @@ from polars_fsel.core.numerics import Array
 from polars_fsel.fitting.models.glm.likelihood import Derivatives, Likelihood, Probe
 
 _MOST_PASSES = 500
+_PATIENCE = 60  # passes
 _DAMPING = 1e-13  # Of the curvature's diagonal. It keeps aliased columns from moving.
 _TOLERANCE = 1e-9  # On a crude bound for the deviance's relative error, which is far smaller.
 _ROUNDING = 1e-11  # In the deviance, for each unit of weight.
@@ -196,7 +197,9 @@ class Newton:
         self.deviance = max(value - decrement, value / 10 if reach > 1 else 0.0)
         if reach <= 1:
             self.bound = max(self.bound, value - decrement * overshoot(reach))
-        if decrement * min(reach, 1) <= _TOLERANCE * value + self._rounding:
+        # Behind perfectly fitted rows, rounding can leave a slope that is endless and all but flat.
+        tolerance = _TOLERANCE if self._passes < _PATIENCE else 1000 * _TOLERANCE
+        if decrement * min(reach, 1) <= tolerance * value + self._rounding:
             self._idle_passes += 1
             self.converged = reach < self._most_reach or self._idle_passes > 12
         if value < self.likelihood.separating_deviance and self._prior is None:

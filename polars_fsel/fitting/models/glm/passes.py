@@ -6,13 +6,13 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import product
-from typing import Any, Generic, Protocol, TypeAlias, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 from polars_fsel.core.errors import reordered
 from polars_fsel.scan.batch import Batch, checksum_of
 from polars_fsel.scan.collect import Collect
 from polars_fsel.scan.driver import scan
-from polars_fsel.scan.reducer import TaskReducer
+from polars_fsel.scan.reducer import Sums, TaskReducer, add_sums
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.splitters import Splitter
 from polars_fsel.scan.threads import thread_count, threaded
@@ -21,7 +21,6 @@ C = TypeVar("C")
 C_co = TypeVar("C_co", covariant=True)
 R = TypeVar("R")
 
-Sums: TypeAlias = tuple[Any, ...]
 
 HELD_CELLS = 16_000_000  # So many values are few enough to keep in memory.
 _SAMPLE_CELLS = 8_000_000
@@ -95,10 +94,6 @@ class _PassReducer(TaskReducer[tuple[R | None, int], tuple[R | None, int]], Gene
         ours, theirs = total[0], later[0]
         both = theirs if ours is None else ours if theirs is None else self._merge(ours, theirs)
         return both, total[1] + later[1]
-
-
-def add_sums(total: Sums, later: Sums) -> Sums:
-    return tuple([a + b for a, b in zip(total, later, strict=True)])
 
 
 class Passes(Generic[C]):

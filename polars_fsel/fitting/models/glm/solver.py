@@ -95,18 +95,19 @@ class Solver:
         check_parameters(int(likelihood.widths[list(terms)].sum()) * likelihood.outputs, "a model")
         if self.is_plain or not is_fragile(qr := self.design.problem.fit(terms)):
             return Attempt(list(terms), Newton(likelihood, likelihood.model(terms), start))
-        rotated, rotation = self.orthonormal(terms, qr)
+        rotation = self.orthonormal(terms, qr)
+        rotated = likelihood.rotated(likelihood.model(terms), rotation)
         return Attempt(list(terms), Newton(rotated, rotated.model([0])), rotation)
 
-    def orthonormal(self, terms: Sequence[int], qr: UpdatableQR) -> tuple[Likelihood, Array]:
-        """The likelihood of uncorrelated columns with the model's span, and the map back."""
+    def orthonormal(self, terms: Sequence[int], qr: UpdatableQR) -> Array:
+        """The combinations of a model's columns that are uncorrelated, and have its span."""
         design, intercept = self.design, int(self.design.intercept)
         columns = design.problem.columns(terms)
         rotation = np.zeros((intercept + len(columns), intercept + qr.rank))
         rotation[intercept:, intercept:][qr.basis] = qr.inverse() * design.weight**0.5
         if intercept:
             rotation[0] = np.append(1, -design.means[columns] @ rotation[1:, 1:])
-        return self.likelihood.rotated(self.likelihood.model(terms), rotation), rotation
+        return rotation
 
     def guess(self, terms: Sequence[int], near: Solution | None = None) -> Array | None:
         """A start, from a like model and from a sample of the rows, if there is either."""

@@ -10,7 +10,7 @@ import numpy as np
 from polars_fsel.core.errors import ArgumentError
 from polars_fsel.core.numerics import Array
 from polars_fsel.fitting.arguments.candidates import Candidates
-from polars_fsel.fitting.models.coefficients import coefficient_table
+from polars_fsel.fitting.models.coefficients import coefficient_table, predictor_of
 from polars_fsel.fitting.models.constraints import Constraints
 from polars_fsel.fitting.models.fitter import Branch
 from polars_fsel.fitting.models.least_squares.fits import LeastSquaresFit, SteppingLeastSquaresFit
@@ -18,6 +18,7 @@ from polars_fsel.fitting.models.least_squares.lars import lars
 from polars_fsel.fitting.models.least_squares.press import TrainingRows, press
 from polars_fsel.fitting.models.least_squares.subsets import Region
 from polars_fsel.results.model import Estimates
+from polars_fsel.results.predictor import Predictor
 from polars_fsel.scan.splitters import Split
 from polars_fsel.stats.families import Gaussian
 from polars_fsel.stats.products.cross_products import CrossProducts
@@ -114,17 +115,25 @@ class LeastSquares:
         free = [term for term in range(len(self.widths)) if term not in constraints.include]
         return Region(self.design.problem, constraints, constraints.include, free)
 
-    def estimate(self, terms: Sequence[int]) -> tuple[LeastSquaresFit, Estimates]:
-        fit, design = self.fit(terms), self.design
-        qr, columns = fit.qr, design.problem.columns(terms)
+    def _centred(self, fit: LeastSquaresFit) -> Array:
+        """The constant and the slopes, each with the root of its covariance."""
+        design, qr = self.design, fit.qr
+        columns = design.problem.columns(fit.terms)
         centred = np.zeros((len(columns) + 1, qr.rank + 2))
         centred[1:][qr.basis, 0], centred[1:][qr.basis, 2:] = qr.coefficients(), qr.inverse()
         if design.intercept:
             centred[0] = -design.means[columns] @ centred[1:]
             centred[0, :2] += design.target_centre + design.means[-1], design.weight**-0.5
-        df = self.rank_limit - qr.rank
-        variance = qr.rss / df if df else np.nan
-        table, predictor = coefficient_table(
-            design, terms, centred, qr.aliased, self.family, variance, df
+        return centred
+
+    def predictor(self, fit: LeastSquaresFit) -> Predictor:
+        return predictor_of(self.design, fit.terms, self._centred(fit)[:, 0])
+
+    def estimate(self, terms: Sequence[int]) -> tuple[LeastSquaresFit, Estimates]:
+        fit = self.fit(terms)
+        centred, df = self._centred(fit), self.rank_limit - fit.rank
+        variance = fit.deviance / df if df else np.nan
+        table = coefficient_table(
+            self.design, terms, centred, fit.qr.aliased, self.family, variance, df
         )
-        return fit, Estimates(table, [predictor], [])
+        return fit, Estimates(table, [predictor_of(self.design, terms, centred[:, 0])], [])

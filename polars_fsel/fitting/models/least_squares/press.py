@@ -14,7 +14,7 @@ from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.driver import scan
 from polars_fsel.scan.reducer import TaskReducer
 from polars_fsel.scan.source import Source
-from polars_fsel.scan.splitters import HELD_OUT, HeldOutShare, Splitter
+from polars_fsel.scan.splitters import Splitter, is_fitted
 from polars_fsel.stats.products.design import Design
 from polars_fsel.stats.products.encoder import BatchEncoder
 from polars_fsel.stats.products.terms import VALUE, Key, linear_map
@@ -32,7 +32,7 @@ class TrainingRows(NamedTuple):
 def press(rows: TrainingRows, design: Design, models: Sequence[Sequence[int]]) -> Array:
     """Σ (eᵢ / (1 − hᵢ))² for each model, all from one scan."""
     # Folds do not matter here, and would cost a pass to find.
-    splitter = rows.splitter if isinstance(rows.splitter, HeldOutShare) else Splitter()
+    splitter = rows.splitter if rows.splitter.holds_out else Splitter()
     reducer = _PressReducer(rows.source, splitter, design, models)
     errors, with_target = scan(rows.source, reducer)
     # These must be the rows that were fitted, and then have the same products with the target.
@@ -68,7 +68,7 @@ class _PressReducer(TaskReducer[tuple[Array, Array], tuple[Array, Array]]):
     ) -> Iterator[Callable[[], tuple[Array, Array]]]:
         step = min(max(_PIECE_CELLS // len(self.used), 64), 20_000)
         for label, rows in self._splitter.partition(batch):
-            for piece in rows.pieces(step) if label != HELD_OUT else ():
+            for piece in rows.pieces(step) if is_fitted(label) else ():
                 yield partial(self._reduce_piece, piece)
 
     def _reduce_piece(self, piece: Batch) -> tuple[Array, Array]:

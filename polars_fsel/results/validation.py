@@ -1,0 +1,59 @@
+"""What `validate` returns."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from polars_fsel.results.summary import Summarised, number, text_table, wrapped
+
+if TYPE_CHECKING:
+    import altair as alt
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Validation(Summarised):
+    """How well a procedure's choices predicted rows that it had not seen, and how they varied."""
+
+    loss: float | None
+    """The mean deviance over all held-out rows. For least squares it is the mean squared error."""
+    std_error: float | None
+    """The standard deviation of the folds' losses, over the root of their number."""
+    baseline: float
+    """The loss of a model with no features."""
+    mse: float | None
+    """The mean squared error of the predictions. For classes it is the Brier score."""
+    metrics: pl.DataFrame | None
+    """One row, as `LinearModel.score` gives it. `auc` is the mean of the folds'."""
+    frequency: pl.DataFrame
+    """`feature`, and the `share` of folds that chose it, most often first."""
+    folds: pl.DataFrame
+    """`fold`, its held-out `n`, `mse`, `features` chosen without it, `loss` and `baseline`."""
+    reason: str | None = None
+    """Why there is no loss, if there is none."""
+
+    def plot(self) -> "alt.TopLevelMixin":
+        """An Altair chart of how often each feature was chosen."""
+        from polars_fsel.results.charts import scores
+
+        return scores(self.frequency, "share").properties(
+            title=f"Share of {self.folds.height} folds that chose each"
+        )
+
+    def __repr__(self) -> str:
+        lines = [f"No error figure: {self.reason}"]
+        if self.metrics is not None:
+            name = "squared error" if self.loss == self.mse else "deviance"
+            row = self.metrics.drop("n", "unseen", "mse", "deviance", strict=False).row(
+                0, named=True
+            )
+            others = [
+                f"{metric} {number(value)}" for metric, value in row.items() if value is not None
+            ]
+            lines = [
+                f"Mean {name} {number(self.loss)} +/- {number(self.std_error)}, with the "
+                f"selection repeated in {self.folds.height} folds",
+                f"With no features: {number(self.baseline)}",
+                *(wrapped("Held out:", others) if others else []),
+            ]
+        return "\n".join([*lines, *text_table(self.frequency, ".frequency")])
