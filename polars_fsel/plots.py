@@ -15,6 +15,7 @@ from polars_fsel.core.columns import (
     require_kind,
     values_of,
 )
+from polars_fsel.core.docstrings import documented
 from polars_fsel.core.errors import ArgumentError, DataError, missing_extra
 from polars_fsel.results.charts import (
     BLUE,
@@ -40,8 +41,23 @@ except ImportError as error:
 __all__ = ["correlations", "groups", "scores"]
 
 
+@documented()
 def correlations(frame: Frame, features: IntoColumns | None = None) -> alt.TopLevelMixin:
-    """A map of the correlations between numeric features. One scan."""
+    """A map of the correlations between numeric features. One scan.
+
+    Parameters
+    ----------
+    frame
+        A DataFrame or a LazyFrame.
+
+    Returns
+    -------
+    An Altair chart.
+
+    Examples
+    --------
+    >>> chart = correlations(pl.DataFrame({"a": [1, 2, 4], "b": [0, 1, 0]}))
+    """
     source = resolve(frame, None, features, kinds=NUMERIC, target_kinds=None)
     names = source.features
     check_chart_size(len(names), "features")
@@ -63,11 +79,27 @@ def correlations(frame: Frame, features: IntoColumns | None = None) -> alt.TopLe
     return chart
 
 
+@documented()
 def groups(frame: Frame, target: IntoColumn, feature: IntoColumn) -> alt.TopLevelMixin:
     """How a feature and the target relate, where either or both are groups.
 
     Numbers get a box plot for each group, with whiskers that span all the values. If both are
     groups, each level of the feature gets a bar with the share of each class.
+
+    Parameters
+    ----------
+    frame
+        A DataFrame or a LazyFrame. The two columns are held in memory.
+    feature
+        One column: a name or an expression.
+
+    Returns
+    -------
+    An Altair chart.
+
+    Examples
+    --------
+    >>> chart = groups(pl.DataFrame({"g": ["a", "a", "b"], "y": [1.5, 2, 4]}), "y", "g")
     """
     source = resolve(frame, target, feature)
     assert source.target is not None

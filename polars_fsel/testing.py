@@ -9,6 +9,7 @@ with nulls), `id` (a different text in each row) and `empty` (all null).
 import numpy as np
 import polars as pl
 
+from polars_fsel.core.docstrings import documented
 from polars_fsel.core.errors import missing_extra
 from polars_fsel.core.numerics import Array
 
@@ -20,6 +21,19 @@ except ImportError as error:
 _AWKWARD = ("constant", "copy", "shifted", "gappy", "flag", "category", "id", "empty")
 
 
+_with_sizes = documented(
+    {
+        "min_rows": "The fewest rows.",
+        "max_rows": "The most rows.",
+        "max_signals": "The most features that `y` depends on. There is at least one.",
+        "max_noise": "The most features that it does not.",
+        "max_classes": "The most classes. There are at least two.",
+        "awkward": "Whether to add columns that are constant, copied, shifted, gappy or text.",
+    }
+)
+
+
+@_with_sizes
 def regression_frames(
     *,
     min_rows: int = 30,
@@ -28,10 +42,24 @@ def regression_frames(
     max_noise: int = 4,
     awkward: bool = False,
 ) -> st.SearchStrategy[pl.DataFrame]:
-    """Frames where `y` is a sum of the signals, with slopes of 1 to 3, plus noise of sd 0.5."""
+    """Frames where `y` is a sum of the signals, with slopes of 1 to 3, plus noise of sd 0.5.
+
+    Returns
+    -------
+    A Hypothesis strategy for DataFrames.
+
+    Examples
+    --------
+    >>> from hypothesis import given
+    >>> @given(regression_frames(max_rows=40))
+    ... def test_there_is_a_signal(df):
+    ...     assert "signal_0" in df.columns
+    >>> test_there_is_a_signal()
+    """
     return _frames(min_rows, max_rows, max_signals, max_noise, awkward, None)
 
 
+@_with_sizes
 def classification_frames(
     *,
     min_rows: int = 30,
@@ -41,7 +69,20 @@ def classification_frames(
     max_classes: int = 4,
     awkward: bool = False,
 ) -> st.SearchStrategy[pl.DataFrame]:
-    """Frames where `y` is text, in even classes that each move a signal by 2 to 3 sd."""
+    """Frames where `y` is text, in even classes that each move a signal by 2 to 3 sd.
+
+    Returns
+    -------
+    A Hypothesis strategy for DataFrames.
+
+    Examples
+    --------
+    >>> from hypothesis import given
+    >>> @given(classification_frames(max_rows=40))
+    ... def test_there_is_a_signal(df):
+    ...     assert "signal_0" in df.columns
+    >>> test_there_is_a_signal()
+    """
     return _frames(min_rows, max_rows, max_signals, max_noise, awkward, max_classes)
 
 

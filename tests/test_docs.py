@@ -1,5 +1,6 @@
 """The examples, and the code in the README and the manual, run and print what is shown."""
 
+import inspect
 import re
 import shutil
 import subprocess
@@ -7,6 +8,9 @@ import sys
 
 import pytest
 
+import polars_fsel
+from polars_fsel import plots, testing
+from polars_fsel.namespaces import ExprNamespace
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -43,3 +47,20 @@ def test_example(name, expected, tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8")
     assert done.returncode == 0, done.stderr
     assert expected in done.stdout
+
+
+PUBLIC = [
+    *(getattr(polars_fsel, name) for name in polars_fsel.__all__),
+    *(getattr(ExprNamespace, name) for name in vars(ExprNamespace) if name[0] != "_"),
+    *(getattr(plots, name) for name in plots.__all__),
+    testing.regression_frames,
+    testing.classification_frames,
+]
+
+
+@pytest.mark.parametrize("function", [f for f in PUBLIC if inspect.isfunction(f)])
+def test_help_describes_every_parameter(function):
+    lines, names = inspect.getdoc(function).split("\n"), set(inspect.signature(function).parameters)
+    if "options" in names:
+        names ^= {"options", "weights", "curves", "order_by"}
+    assert {"Parameters", "Returns", "Examples", *names} <= set(lines)

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from polars_fsel.core.columns import Data, IntoColumn, IntoColumns
+from polars_fsel.core.docstrings import documented
 from polars_fsel.core.errors import check_count, check_flag
 from polars_fsel.core.numerics import TIE, Array, first_best
 from polars_fsel.filters.association import (
@@ -29,6 +30,7 @@ _PATIENCE = 5  # Hall's: how many expansions in a row may fail to improve.
 _EXHAUSTIVE = 12  # With so few features, every set can be tried.
 
 
+@documented()
 def cfs(
     frame: Data,
     target: IntoColumn,
@@ -43,12 +45,18 @@ def cfs(
 
     r̄cf is the features' mean association with the target, and r̄ff with each other: abs(r) where
     all is numeric, and otherwise symmetric uncertainty. A gap is a class, or a flag beside a
-    number. Each association is corrected for chance, and features that show no relation to the
-    target at a false discovery rate of 0.05 are left out; `adjusted=False` gives Hall's own rule.
+    number. By default, features that show no relation to the target at a false discovery rate of
+    0.05 are left out.
 
-    The search is best-first, and exhaustive up to 12 features. `.path` has each set that was the
-    best so far. It costs a few scans, and at most one for each feature tried.
+    The search is best-first, and exhaustive up to 12 features. It costs a few scans, and at most
+    one for each feature tried.
 
+    Returns
+    -------
+    A `Selection`, whose `path` has each set that was the best so far.
+
+    Examples
+    --------
     >>> df = pl.DataFrame({"a": [1, 2, 3, 5, 4], "b": [2, 1, 1, 2, 1], "y": [1.5, 2, 3, 4, 5]})
     >>> df.fsel.cfs("y").features
     ['a']

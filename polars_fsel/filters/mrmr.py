@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from polars_fsel.core.columns import ANY_KIND, NUMERIC, Data, IntoColumn, IntoColumns
+from polars_fsel.core.docstrings import documented
 from polars_fsel.core.errors import check_choice, check_count, check_flag, check_number
 from polars_fsel.core.numerics import Array, best_first, first_best
 from polars_fsel.core.pvalues import chi2_log_p
@@ -22,6 +23,7 @@ from polars_fsel.stats.task import Task, check_task, target_is_classes
 _LEAST_R = 1e-3  # Keeps the quotient finite for uncorrelated features.
 
 
+@documented()
 def mrmr(
     frame: Data,
     target: IntoColumn,
@@ -37,21 +39,29 @@ def mrmr(
 ) -> Selection:
     """Choose up to `k` features in turn: the most relevant, then the best given those in hand.
 
-    With chosen features s, a candidate x scores, by `method`:
-
-    - "correlation": F / mean abs(r(x, s)). "auto" takes this for numbers.
-    - "mutual_info": I(x; y) − mean I(x; s). "auto" takes this if text relates to the target.
-    - "jmi": Σ I(x, s; y).
-    - "cmim": the least of I(x; y) and each I(x; y | s).
-
     Each quantity is corrected for chance, and features wait behind those whose relation to the
-    target is better established, so that noise, many levels and a few rows win nothing.
-    `adjusted=False` gives the published rules.
+    target is better established, so that noise, many levels and a few rows win nothing. A gap is a
+    class, or a flag beside a number. It costs a few scans, and at most two for each feature chosen.
 
-    It skips near-copies of a chosen feature: abs(r), or for categories symmetric uncertainty,
-    above `max_correlation`. A gap is a class, or a flag beside a number.
-    It costs a few scans, and at most two for each feature chosen.
+    Parameters
+    ----------
+    k
+        How many to choose.
+    method
+        How a candidate x is scored, given the chosen features s. "correlation" is F / mean abs(r(x,
+        s)); "mutual_info" is I(x; y) − mean I(x; s); "jmi" is Σ I(x, s; y); and "cmim" is the least
+        of I(x; y) and each I(x; y | s). "auto" is "mutual_info" if text relates to the target, and
+        otherwise "correlation".
+    max_correlation
+        A feature is skipped as a near-copy if its abs(r) with a chosen one, or for categories its
+        symmetric uncertainty, is above this.
 
+    Returns
+    -------
+    A `Selection`, whose `path` has each feature's `relevance` and its `score` when chosen.
+
+    Examples
+    --------
     >>> df = pl.DataFrame({"a": [1, 2, 3, 5, 4], "b": [2, 1, 1, 2, 2], "y": [1.5, 2, 3, 4, 5]})
     >>> df.with_columns(twin=-pl.col("a")).fsel.mrmr("y", k=2).features
     ['a', 'b']

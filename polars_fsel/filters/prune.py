@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from polars_fsel.core.columns import Data, IntoColumn, IntoColumns
+from polars_fsel.core.docstrings import documented
 from polars_fsel.core.errors import ArgumentError, check_count, check_number
 from polars_fsel.core.limits import check_square
 from polars_fsel.core.numerics import TIE, Array, best_first, first_best
@@ -33,6 +34,7 @@ from polars_fsel.tables.builder import ScoreTable
 Dropped = dict[str, Exclusion]
 
 
+@documented()
 def prune(
     frame: Data,
     features: IntoColumns | None = None,
@@ -45,18 +47,33 @@ def prune(
     max_vif: float | None = None,
     executor: Executor | None = None,
 ) -> Selection:
-    """Drop features by these rules, in this order. `.excluded` says why each went.
+    """Drop features that are constant, nearly constant, or repeat others.
 
-    1. Variance at or below `min_variance`, both in the values and in the flag for gaps. Constant
-       text and empty columns go too.
-    2. The commonest value, or a gap, holds more than `max_mode_share` of the rows.
-    3. abs(r) above `max_correlation` with a kept feature, its `partner`. Of two such features
-       the one closer to the target stays, or without a target the one that repeats fewer others.
-    4. The largest VIF, again and again while it is above `max_vif`.
+    The rules apply in the order of their parameters. For correlations and VIFs, a gap holds the
+    mean. It costs one scan, and one more for each of these: text, gaps that matter, a target, and
+    each further rule (two for the mode).
 
-    The target always stays. In rules 3 and 4 a gap holds the mean. It costs one scan, and one more
-    for each of these: text, gaps that matter, a target, and each further rule (two for the mode).
+    Parameters
+    ----------
+    target
+        A column that always stays, and is no feature.
+    min_variance
+        A feature goes if the variance of its values, and of its flag for gaps, is at most this.
+        Constant text and empty columns go too.
+    max_mode_share
+        A feature goes if its commonest value, or a gap, holds more than this share of the rows.
+    max_correlation
+        A feature goes if its abs(r) with a kept one, its `partner`, is above this. Of two, the one
+        closer to the target stays, or without a target the one that repeats fewer others.
+    max_vif
+        The feature of largest VIF goes, again and again while that is above this.
 
+    Returns
+    -------
+    A `Selection`, whose `excluded` says why each feature went.
+
+    Examples
+    --------
     >>> df = pl.DataFrame({"a": [1, 2, 3, 4], "b": [2, 4, 6, 8], "c": ["x"] * 4})
     >>> df.fsel.prune(max_correlation=0.9).excluded.select("feature", "partner").rows()
     [('c', None), ('b', 'a')]

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from polars_fsel.core.columns import NUMERIC, Data, IntoColumn, IntoColumns, Missing, check_missing
+from polars_fsel.core.docstrings import documented
 from polars_fsel.core.errors import ArgumentError, check_choice, check_count, check_number
 from polars_fsel.core.pvalues import q_values
 from polars_fsel.filters.report import refuse_bad_data, selection, unscored
@@ -36,6 +37,16 @@ _METHODS = {
 }
 
 
+SCREEN_PARAMETERS = {
+    "method": 'The table: "rank", "r2", "anova_f", "chi2", "mutual_info" or "information_gain".',
+    "k": "How many to keep at most.",
+    "threshold": 'The least score: the table\'s first number, which for "rank" is `effect`.',
+    "alpha": "The largest p-value.",
+    "fdr": "The false discovery rate, by Benjamini and Hochberg's rule.",
+}
+
+
+@documented(SCREEN_PARAMETERS)
 def screen(
     frame: Data,
     target: IntoColumn,
@@ -52,11 +63,14 @@ def screen(
 ) -> Selection:
     """Keep the features at the top of a score table that pass every limit given.
 
-    `k` is how many at most; `threshold` the least score (`effect`, for "rank"); `alpha` the
-    largest p-value; and `fdr` the false discovery rate, by Benjamini and Hochberg. `.path` is the
-    table, with `chosen`. A gap is a class, or a flag beside a number, so that all features are
-    judged on the same rows; `missing="drop"` uses each one's own rows. It scans as the table does.
+    It scans as the table does.
 
+    Returns
+    -------
+    A `Selection`, whose `path` is the table, with a column `chosen`.
+
+    Examples
+    --------
     >>> df = pl.DataFrame({"a": [1, 3, 2, 5, 4], "b": [2, 1, 1, 2, 1], "y": [1.5, 2, 3, 4, 5]})
     >>> df.fsel.screen("y", k=1).features
     ['a']

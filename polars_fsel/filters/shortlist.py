@@ -15,6 +15,7 @@ from polars_fsel.core.columns import (
     floats,
     without_gaps,
 )
+from polars_fsel.core.docstrings import documented
 from polars_fsel.core.errors import DataError, check_count, infinite
 from polars_fsel.core.numerics import Array, best_first
 from polars_fsel.filters.report import require_two_rows, selection
@@ -41,6 +42,7 @@ _BLOCK_CELLS = 200_000
 _CLIPPED = 0.01  # Of a numeric target, at each end.
 
 
+@documented()
 def shortlist(
     frame: Data,
     target: IntoColumn,
@@ -56,21 +58,13 @@ def shortlist(
     a set of levels, or a product with another. Numbers count by their ranks, so outliers and skew
     do no harm. Near-copies and noise are left out.
 
+    Of over 100,000 rows it takes a sample, which keeps the rare classes. It costs one scan, and up
+    to two of the target alone.
+
     Parameters
     ----------
-    frame
-        A DataFrame, a LazyFrame, or a list of parts. Of over 100,000 rows it takes a sample, which
-        keeps the rare classes. It costs one scan, and up to two of the target alone.
-    target
-        The column to explain: numbers, or any number of classes.
-    features
-        The candidates. By default, every other column.
     k
         How many to choose. By default, as many as the rows give evidence for.
-    task
-        "regression" or "classification", for a target of whole numbers that could be either.
-    executor
-        Runs the parts.
 
     Returns
     -------

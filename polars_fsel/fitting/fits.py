@@ -11,6 +11,7 @@ import polars as pl
 from polars_fsel.core.arguments import as_list
 from polars_fsel.core.columns import IntoColumn
 from polars_fsel.core.errors import ArgumentError
+from polars_fsel.fitting.arguments.descriptions import with_model_options
 from polars_fsel.fitting.arguments.options import ModelOptions, Options
 from polars_fsel.fitting.arguments.stand_in import ModelData, takes_cross_products
 from polars_fsel.fitting.arguments.terms import IntoTerms
@@ -29,6 +30,7 @@ def _criteria(
 
 
 @takes_cross_products
+@with_model_options
 def fit(
     frame: ModelData,
     target: IntoColumn | None = None,
@@ -40,12 +42,20 @@ def fit(
 ) -> LinearModel:
     """Fit the target on the features: by least squares, or for classes by a logistic model.
 
-    A categorical is one term, against its first level. By default a gap in a number is filled
-    with the mean and flagged, and a missing category is a level. `criteria` adds "press", "cv" or
-    your own to the model's. See `ModelOptions` for the rest.
+    Least squares costs the scans of `cross_products`, usually one. The other families pass over the
+    rows several times for each model.
 
-    It costs the scans of `cross_products`, usually one, and one more for "press".
+    Parameters
+    ----------
+    criteria
+        More criteria to work out: "cv", "press", or functions of (deviance, n, n_params).
 
+    Returns
+    -------
+    A `LinearModel`, with `coefficients`, `terms`, `criteria`, `predict()` and `score()`.
+
+    Examples
+    --------
     >>> df = pl.DataFrame({"x": [0, 1, 2, 3], "y": [1, 3, 5, 8]})
     >>> df.fsel.fit("y").coefficients.select("term", pl.col("estimate").round(6)).rows()
     [('intercept', 0.8), ('x', 2.3)]
@@ -59,6 +69,7 @@ def fit(
 
 
 @takes_cross_products
+@with_model_options
 def compare(
     frame: ModelData,
     target: IntoColumn | None = None,
@@ -69,13 +80,27 @@ def compare(
     executor: Executor | None = None,
     **options: Unpack[ModelOptions],
 ) -> pl.DataFrame:
-    """One row for each model, in order, with its deviance and criteria. All use the same rows.
+    """Fit several models to the same rows, and list their criteria.
 
-    σ̂² comes from the union of the models, or from `full`, unless `sigma2` gives it. With `cp`
-    come `cp_predicts` (Cp ≤ p) and `cp_estimates` (Cp ≤ 2p − (P − 1)). See `ModelOptions`.
+    Least squares costs the scans of `cross_products`, usually one. The other families pass over the
+    rows several times for each model.
 
-    It costs the scans of `cross_products`, usually one, and one more for "press".
+    Parameters
+    ----------
+    models
+        A list of models, each a list of terms.
+    criteria
+        Names of criteria, or functions of (deviance, n, n_params). By default, the usual ones.
+    full
+        The terms of the model whose error variance Cp uses. By default, those of all the models.
 
+    Returns
+    -------
+    One row for each model, in order: `features`, `n_params`, `rss` or `deviance`, `r2` and the
+    criteria. With `cp` come `cp_predicts` (Cp ≤ p) and `cp_estimates` (Cp ≤ 2p − (P − 1)).
+
+    Examples
+    --------
     >>> df = pl.DataFrame({"a": [0, 1, 2, 3, 4], "b": [1, 0, 0, 1, 1], "y": [1, 3, 4, 8, 9]})
     >>> table = df.fsel.compare("y", [["a"], ["a", "b"]], criteria=["cp"])
     >>> table.select("features", "n_params", pl.col("cp").round(2)).rows()

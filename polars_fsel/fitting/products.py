@@ -7,6 +7,7 @@ from typing import Unpack
 from polars_fsel.core.columns import Data, IntoColumn
 from polars_fsel.core.errors import DataError
 from polars_fsel.core.limits import check_square
+from polars_fsel.fitting.arguments.descriptions import with_scan_options
 from polars_fsel.fitting.arguments.options import Options, ScanOptions
 from polars_fsel.fitting.arguments.specify import specify
 from polars_fsel.fitting.arguments.terms import IntoTerms
@@ -22,6 +23,7 @@ from polars_fsel.stats.products.folds import Fold, stacked
 from polars_fsel.stats.products.terms import ModelSpec
 
 
+@with_scan_options
 def cross_products(
     frame: Data,
     target: IntoColumn,
@@ -30,16 +32,26 @@ def cross_products(
     executor: Executor | None = None,
     **options: Unpack[ScanOptions],
 ) -> CrossProducts:
-    """Reduce the rows to the sums of products that every fit and search works from.
+    """Reduce the rows to the sums of products that least squares works from.
 
-    `frame` may be a list of parts, which `executor` then runs.
-    `folds=` keeps the sums by fold, for `cv` and `validate`. See `ScanOptions` for the rest.
+    With `folds`, `groups` or `order_by` the sums are kept by fold, for "cv" and `validate`.
 
     One scan. A second refines the sums if the columns are so nearly dependent that digits were
-    lost, as with the interaction of a number and a categorical. `missing="drop"` repeats this
-    once it has found gaps; `groups=` first reads its column, as parts with numbered folds first
-    count their rows; and `engine="polars"` first looks for levels and gaps.
+    lost, as with the interaction of a number and a categorical. `missing="drop"` repeats this once
+    it has found gaps; `groups`, `order_by` and curves first read their columns, as parts with
+    numbered folds first count their rows; and `engine="polars"` first looks for levels and gaps.
 
+    Parameters
+    ----------
+    frame
+        A DataFrame, a LazyFrame, or a list of parts.
+
+    Returns
+    -------
+    `CrossProducts`, which can be added together, stored, and given to any fit or search.
+
+    Examples
+    --------
     >>> df = pl.DataFrame({"x": [1, 2, 3, 4, 5, 6], "y": [1, 3, 2, 5, 4, 6]})
     >>> df[:2].fsel.cross_products("y") + df[2:].fsel.cross_products("y")
     CrossProducts('y' on 'x'; 6 rows)

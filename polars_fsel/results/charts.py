@@ -85,7 +85,25 @@ def check_chart_size(count: int, what: str) -> None:
 
 
 def scores(table: Frame, column: str | None = None, *, top: int = 100) -> alt.TopLevelMixin:
-    """A bar for each of the `top` features of a score table, by `column` or its main score."""
+    """A bar for each feature of a score table, largest first.
+
+    Parameters
+    ----------
+    table
+        The result of `rank`, `variance` or the like.
+    column
+        The score to show. By default, the main one.
+    top
+        How many features to show.
+
+    Returns
+    -------
+    An Altair chart.
+
+    Examples
+    --------
+    >>> chart = scores(pl.DataFrame({"a": [1, 2, 4], "b": [0, 1, 0]}).fsel.variance())
+    """
     rows = table.lazy().collect()
     column = column or next((name for name in _SCORES if name in rows.columns), None)
     if column is None or "feature" not in rows.columns:

@@ -13,6 +13,19 @@ def set_progress(enabled: bool) -> None:
     """Turn progress bars on or off for the whole process.
 
     A bar appears only after two seconds, and only on a terminal or in a notebook.
+
+    Parameters
+    ----------
+    enabled
+        Whether bars may appear.
+
+    Returns
+    -------
+    None.
+
+    Examples
+    --------
+    >>> set_progress(True)
     """
     global _enabled
     _enabled = enabled

@@ -22,6 +22,7 @@ from polars_fsel.core.columns import (
     require_kind,
     with_dtypes,
 )
+from polars_fsel.core.docstrings import documented
 from polars_fsel.core.errors import check_choice
 from polars_fsel.core.numerics import Array
 from polars_fsel.core.pvalues import f_log_p
@@ -48,11 +49,22 @@ def _feature_is_groups(feature: pl.DataType, target: pl.DataType, groups: Side) 
     )
 
 
+@documented()
 def anova_f_expr(feature: pl.Expr, target: IntoColumn, *, groups: Side = "auto") -> pl.Expr:
     """F = (SS between / (k − 1)) / (SS within / (n − k)), on the rows that have both values.
 
-    The groups are the categorical or Boolean side, else the target, unless `groups` says.
+    Parameters
+    ----------
+    groups
+        Which side has the groups: "feature", "target", or with "auto" the categorical or Boolean
+        side, else the target.
 
+    Returns
+    -------
+    A native expression for one Float64, which is null where it is undefined.
+
+    Examples
+    --------
     >>> df = pl.DataFrame({"x": [1, 2, 3, 4, 5, 6], "g": list("aaabbb")})
     >>> round(df.select(pl.col("x").fsel.anova_f("g")).item(), 6)
     13.5
@@ -80,6 +92,7 @@ def anova_f_expr(feature: pl.Expr, target: IntoColumn, *, groups: Side = "auto")
 
 
 @lazy_if_lazy
+@documented()
 def anova_f(
     frame: Data,
     target: IntoColumn,
@@ -91,10 +104,22 @@ def anova_f(
 ) -> Frame:
     """Each feature's one-way F test against the target, smallest p-value first.
 
-    F = (ss_between / df_between) / (ss_within / df_within). The groups are the categorical or
-    Boolean side, else the target; `groups="feature"` or `"target"` decides it for all features.
-    A score uses the rows that have its feature and the target. One scan.
+    F = (ss_between / df_between) / (ss_within / df_within). A score uses the rows that have its
+    feature and the target. One scan.
 
+    Parameters
+    ----------
+    groups
+        Which side has the groups: "feature", "target", or with "auto" the categorical or Boolean
+        side, else the target.
+
+    Returns
+    -------
+    One row a feature: `feature`, `f`, `ss_between`, `ss_within`, `df_between`, `df_within`,
+    `p_value`, `n` and `note`. It is lazy if the frame is.
+
+    Examples
+    --------
     >>> df = pl.DataFrame({"x": [1, 2, 3, 4, 5, 6], "g": list("aaabbb")})
     >>> df.fsel.anova_f("g").select("feature", "f", "df_between", "df_within").rows()
     [('x', 13.5, 1, 4)]

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from polars_fsel.core.columns import Data, Frame, IntoColumn, IntoColumns, Missing, with_dtypes
+from polars_fsel.core.docstrings import documented
 from polars_fsel.core.errors import check_count
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.stats.chi_square import chi2_test
@@ -16,9 +17,16 @@ from polars_fsel.tables.expressions import lift, of_cells, total
 from polars_fsel.tables.run import Score, lazy_if_lazy, score_table
 
 
+@documented()
 def chi2_expr(feature: pl.Expr, target: IntoColumn, *, bins: int | None = 10) -> pl.Expr:
     """Σ (O − E)²/E over the table of classes, on the rows that have both values.
 
+    Returns
+    -------
+    A native expression for one Float64, which is null where it is undefined.
+
+    Examples
+    --------
     >>> df = pl.DataFrame({"x": list("aabb"), "y": [0, 0, 1, 1]})
     >>> df.select(pl.col("x").fsel.chi2("y")).item()
     4.0
@@ -33,6 +41,7 @@ def chi2_expr(feature: pl.Expr, target: IntoColumn, *, bins: int | None = 10) ->
 
 
 @lazy_if_lazy
+@documented()
 def chi2(
     frame: Data,
     target: IntoColumn,
@@ -48,8 +57,14 @@ def chi2(
     counts. Where an expected count is under 5, the p-value comes from the statistic's exact mean
     and variance under shuffling. A score uses the rows that have its feature and the target.
     It counts the rows, then takes one scan; two past a million rows.
-    `group_by` takes a scan to find the groups, and one for each run of them that fits in memory.
 
+    Returns
+    -------
+    One row a feature: `feature`, `chi2`, `df`, `cramers_v`, `p_value`, `n` and `note`. It is lazy
+    if the frame is.
+
+    Examples
+    --------
     >>> df = pl.DataFrame({"x": list("aabb") * 10, "y": [0, 0, 1, 1] * 10})
     >>> df.fsel.chi2("y").select("chi2", "df", "cramers_v").rows()
     [(40.0, 1, 1.0)]

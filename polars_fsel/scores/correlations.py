@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from polars_fsel.core.columns import NUMERIC, Data, Frame, IntoColumns, present, series
+from polars_fsel.core.docstrings import documented
 from polars_fsel.core.errors import check_choice, check_number
 from polars_fsel.core.limits import check_square
 from polars_fsel.core.numerics import best_first
@@ -22,6 +23,7 @@ from polars_fsel.tables.run import any_table, lazy_if_lazy
 
 
 @lazy_if_lazy
+@documented()
 def correlations(
     frame: Data,
     features: IntoColumns | None = None,
@@ -36,8 +38,20 @@ def correlations(
     A pair uses the rows that have both. Where r is undefined it is null, and the pair is listed
     only if `min_abs_r` is 0. One scan, or two if gaps leave a pair little spread; Spearman holds
     the columns whole.
-    `group_by` takes a scan to find the groups, and one for each run of them that fits in memory.
 
+    Parameters
+    ----------
+    min_abs_r
+        The weakest correlation to list.
+    method
+        "pearson", or "spearman" for the correlation of the ranks.
+
+    Returns
+    -------
+    One row a pair: `feature`, `other`, `r` and `n`. It is lazy if the frame is.
+
+    Examples
+    --------
     >>> df = pl.DataFrame({"a": [1, 2, 3, 4], "b": [8, 6, 4, 2], "c": [1, 3, 2, 4]})
     >>> df.fsel.correlations(min_abs_r=0.9).rows()
     [('a', 'b', -1.0, 4)]

@@ -7,6 +7,7 @@ from functools import partial
 import polars as pl
 
 from polars_fsel.core.columns import Data, Frame, IntoColumns, with_dtypes
+from polars_fsel.core.docstrings import documented
 from polars_fsel.core.errors import ArgumentError, check_count, check_number
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.source import Source
@@ -24,9 +25,16 @@ def nats_per_unit(base: float) -> float:
     return math.log(base)
 
 
+@documented()
 def entropy_expr(feature: pl.Expr, *, bins: int | None = None, base: float = math.e) -> pl.Expr:
     """−Σ p log p over the classes of the values that are present.
 
+    Returns
+    -------
+    A native expression for one Float64, which is null where it is undefined.
+
+    Examples
+    --------
     >>> pl.DataFrame({"x": [7, 7, 9, 9]}).select(pl.col("x").fsel.entropy(base=2)).item()
     1.0
     """
@@ -40,6 +48,7 @@ def entropy_expr(feature: pl.Expr, *, bins: int | None = None, base: float = mat
 
 
 @lazy_if_lazy
+@documented()
 def entropy(
     frame: Data,
     features: IntoColumns | None = None,
@@ -54,8 +63,13 @@ def entropy(
     Every distinct value is a class, unless `bins` is given. Missing values are left out.
     It counts the rows, then takes one scan; two past a million rows, and without `bins`, two for
     every 16 columns of floats.
-    `group_by` takes a scan to find the groups, and one for each run of them that fits in memory.
 
+    Returns
+    -------
+    One row a feature: `feature`, `entropy`, `levels`, `n` and `note`. It is lazy if the frame is.
+
+    Examples
+    --------
     >>> pl.DataFrame({"x": list("aabb")}).fsel.entropy(base=2).rows()
     [('x', 1.0, 2, 4, None)]
     """

@@ -18,6 +18,7 @@ from polars_fsel.core.columns import (
     present,
     without_gaps,
 )
+from polars_fsel.core.docstrings import documented
 from polars_fsel.core.errors import check_count
 from polars_fsel.core.numerics import Array
 from polars_fsel.scan.batch import Batch
@@ -35,6 +36,7 @@ from polars_fsel.tables.run import Score, lazy_if_lazy, score_table
 
 
 @lazy_if_lazy
+@documented()
 def information_gain(
     frame: Data,
     target: IntoColumn,
@@ -53,8 +55,19 @@ def information_gain(
 
     A score uses the rows that have its feature and the target. It counts the rows, and then
     takes a scan for each few whole columns.
-    `group_by` takes a scan to find the groups, and one for each run of them that fits in memory.
 
+    Parameters
+    ----------
+    bins
+        How many bins of equal counts a numeric target is cut into.
+
+    Returns
+    -------
+    One row a feature: `feature`, `information_gain`, `adjusted`, `gain_ratio`,
+    `symmetric_uncertainty`, `levels`, `n` and `note`. It is lazy if the frame is.
+
+    Examples
+    --------
     >>> df = pl.DataFrame({"x": [0.1 * i for i in range(20)], "y": ["a"] * 10 + ["b"] * 10})
     >>> df.fsel.information_gain("y", base=2).select("information_gain", "levels").rows()
     [(1.0, 2)]

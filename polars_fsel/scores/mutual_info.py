@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from polars_fsel.core.columns import Data, Frame, IntoColumn, IntoColumns, Missing, with_dtypes
+from polars_fsel.core.docstrings import documented
 from polars_fsel.core.errors import check_choice, check_count
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.source import Source
@@ -21,11 +22,18 @@ from polars_fsel.tables.paired import fill_from_pairs
 from polars_fsel.tables.run import Score, lazy_if_lazy, score_table
 
 
+@documented()
 def mutual_info_expr(
     feature: pl.Expr, target: IntoColumn, *, bins: int | None = 10, base: float = math.e
 ) -> pl.Expr:
     """Σ p(x, y) log(p(x, y) / (p(x) p(y))) over classes, on the rows that have both values.
 
+    Returns
+    -------
+    A native expression for one Float64, which is null where it is undefined.
+
+    Examples
+    --------
     >>> df = pl.DataFrame({"x": list("aabb"), "y": [0, 0, 1, 1]})
     >>> df.select(pl.col("x").fsel.mutual_info("y", base=2)).item()
     1.0
@@ -40,6 +48,7 @@ def mutual_info_expr(
 
 
 @lazy_if_lazy
+@documented()
 def mutual_info(
     frame: Data,
     target: IntoColumn,
@@ -55,14 +64,27 @@ def mutual_info(
 ) -> Frame:
     """Each feature's mutual information with the target, Σ p(x, y) log(p(x, y) / (p(x) p(y))).
 
-    The order is by `adjusted`, the information less its mean under shuffling, so many levels
-    win nothing. Numbers are cut into `bins` of equal counts. `estimator="knn"` needs no bins:
-    it is Kraskov's estimator, or Ross's against classes, and `seed` spreads tied values.
+    The order is by `adjusted`, the information less its mean under shuffling, so many levels win
+    nothing. A score uses the rows that have its feature and the target. It counts the rows, then
+    takes one scan; two past a million rows.
 
-    A score uses the rows that have its feature and the target. It counts the rows, then takes
-    one scan; two past a million rows. kNN reads a few whole columns at a time.
-    `group_by` takes a scan to find the groups, and one for each run of them that fits in memory.
+    Parameters
+    ----------
+    estimator
+        "plugin" counts classes and bins. "knn" needs no bins: it is Kraskov's estimator, or Ross's
+        against classes, and reads a few whole columns at a time.
+    neighbors
+        How many, for "knn".
+    seed
+        It spreads tied values, for "knn".
 
+    Returns
+    -------
+    One row a feature: `feature`, `mutual_info`, `adjusted`, `levels`, `n` and `note`. It is lazy if
+    the frame is.
+
+    Examples
+    --------
     >>> df = pl.DataFrame({"a": list("abab"), "b": list("aabb"), "y": [0, 0, 1, 1]})
     >>> df.fsel.mutual_info("y", base=2).select("feature", "mutual_info").rows()
     [('b', 1.0), ('a', 0.0)]

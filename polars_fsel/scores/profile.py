@@ -17,6 +17,7 @@ from polars_fsel.core.columns import (
     kind_of,
     names_classes,
 )
+from polars_fsel.core.docstrings import documented
 from polars_fsel.core.limits import MAX_GROUPS
 from polars_fsel.scan.census import Census, CensusReducer
 from polars_fsel.scan.distinct import DistinctReducer
@@ -39,6 +40,7 @@ _FIELDS: Fields = {
 
 
 @lazy_if_lazy
+@documented()
 def profile(
     frame: Data,
     target: IntoColumn | None = None,
@@ -54,8 +56,14 @@ def profile(
     and dates read as text, a row of totals, and a value such as -999 that may stand for a gap. It
     never refuses the data. The target's `missing` counts rows that the other counts leave out.
     One scan.
-    `group_by` takes a scan to find the groups, and one for each run of them that fits in memory.
 
+    Returns
+    -------
+    One row a column: `feature`, `role`, `dtype`, `kind`, `missing`, `levels`, `n` and `note`. It is
+    lazy if the frame is.
+
+    Examples
+    --------
     >>> df = pl.DataFrame({"row": [1, 2, 3, 4, 5], "g": ["a", "b", "a", None, "a"]})
     >>> df.fsel.profile().select("feature", "kind", "missing", "levels").rows()
     [('row', 'numeric', 0, 5), ('g', 'categorical', 1, 2)]

@@ -19,6 +19,7 @@ from polars_fsel.core.columns import (
     values_of,
     with_dtypes,
 )
+from polars_fsel.core.docstrings import documented
 from polars_fsel.core.errors import check_choice
 from polars_fsel.core.pvalues import f_log_p
 from polars_fsel.scan.driver import count_rows
@@ -43,9 +44,21 @@ Method: TypeAlias = Literal["pearson", "spearman"]
 METHODS = ("pearson", "spearman")
 
 
+@documented()
 def r2_expr(feature: pl.Expr, target: IntoColumn, *, method: Method = "pearson") -> pl.Expr:
     """The squared correlation, on the rows that have both values; 0 if either is constant.
 
+    Parameters
+    ----------
+    method
+        "pearson", or "spearman" for the correlation of the ranks.
+
+    Returns
+    -------
+    A native expression for one Float64, which is null where it is undefined.
+
+    Examples
+    --------
     >>> df = pl.DataFrame({"x": [1, 2, 3, 4], "y": [1, 3, 2, 4]})
     >>> round(df.select(pl.col("x").fsel.r2("y")).item(), 6)
     0.64
@@ -72,6 +85,7 @@ def r2_expr(feature: pl.Expr, target: IntoColumn, *, method: Method = "pearson")
 
 
 @lazy_if_lazy
+@documented()
 def r2(
     frame: Data,
     target: IntoColumn,
@@ -86,6 +100,17 @@ def r2(
     A score uses the rows that have its feature and the target. One scan; Spearman counts the
     rows, and then reads a few whole columns at a time.
 
+    Parameters
+    ----------
+    method
+        "pearson", or "spearman" for the correlation of the ranks.
+
+    Returns
+    -------
+    One row a feature: `feature`, `r2`, `r`, `p_value`, `n` and `note`. It is lazy if the frame is.
+
+    Examples
+    --------
     >>> df = pl.DataFrame({"a": [1, 3, 2, 4], "b": [8, 6, 4, 2], "y": [1, 2, 3, 4]})
     >>> df.fsel.r2("y").select("feature", pl.col("r2", "r").round(6)).rows()
     [('b', 1.0, -1.0), ('a', 0.64, 0.8)]

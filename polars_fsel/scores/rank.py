@@ -18,6 +18,7 @@ from polars_fsel.core.columns import (
     check_missing,
     names_classes,
 )
+from polars_fsel.core.docstrings import documented
 from polars_fsel.core.pvalues import q_values
 from polars_fsel.scan.driver import count_rows
 from polars_fsel.scan.resolve import resolve
@@ -40,6 +41,7 @@ _SMALL_CLASS = 5
 
 
 @lazy_if_lazy
+@documented()
 def rank(
     frame: Data,
     target: IntoColumn,
@@ -55,15 +57,18 @@ def rank(
     `test` is "correlation" for two numbers, "anova" for a number and classes, and "chi2" for two
     sets of classes; "anova_ranks" where a class has under 5 rows. `effect` is the share of
     variation explained, corrected for degrees of freedom, and `q_value` is Benjamini and
-    Hochberg's. A target of labels is taken as classes, unless `task` says otherwise.
-
-    Every feature is tested on the rows that have the target: a gap is a level of a category, or a
-    flag beside a number. `missing="drop"` uses each feature's own rows instead.
+    Hochberg's.
 
     One scan, and up to two of a numeric target alone. A lopsided target adds one, to allow for
     skewed features; chi-square tests and tests of ranks each cost what `chi2` does.
-    `group_by` takes a scan to find the groups, and one for each run of them that fits in memory.
 
+    Returns
+    -------
+    One row a feature: `feature`, `test`, `effect`, `p_value`, `q_value`, `n` and `note`. It is lazy
+    if the frame is.
+
+    Examples
+    --------
     >>> df = pl.DataFrame({"x": [1, 3, 2, 5, 4] * 2, "g": list("aaaaabbbbb"), "y": range(10)})
     >>> df.fsel.rank("y").select("feature", "test").rows()
     [('g', 'anova'), ('x', 'correlation')]

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from polars_fsel.core.columns import NUMERIC, Data, Frame, IntoColumns, values_of, with_dtypes
+from polars_fsel.core.docstrings import documented
 from polars_fsel.core.errors import check_count
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.source import Source
@@ -15,9 +16,16 @@ from polars_fsel.tables.builder import CONSTANT, INFINITE, NO_ROWS, TOO_FEW, Sco
 from polars_fsel.tables.run import Score, lazy_if_lazy, score_table
 
 
+@documented()
 def variance_expr(feature: pl.Expr, *, ddof: int = 0) -> pl.Expr:
     """Σ(x − x̄)² / (n − ddof) of the values that are present; p(1 − p) for a Boolean.
 
+    Returns
+    -------
+    A native expression for one Float64, which is null where it is undefined.
+
+    Examples
+    --------
     >>> pl.DataFrame({"x": [1, 3, None]}).select(pl.col("x").fsel.variance()).item()
     1.0
     """
@@ -34,6 +42,7 @@ def exact_variance(x: pl.Expr, ddof: int) -> pl.Expr:
 
 
 @lazy_if_lazy
+@documented()
 def variance(
     frame: Data,
     features: IntoColumns | None = None,
@@ -46,6 +55,12 @@ def variance(
 
     Missing values are left out. One scan.
 
+    Returns
+    -------
+    One row a feature: `feature`, `variance`, `n` and `note`. It is lazy if the frame is.
+
+    Examples
+    --------
     >>> pl.DataFrame({"a": [1, 3], "b": [0, 10]}).fsel.variance().rows()
     [('b', 25.0, 2, None), ('a', 1.0, 2, None)]
     """

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from polars_fsel.core.columns import NUMERIC, Data, Frame, IntoColumns
+from polars_fsel.core.docstrings import documented
 from polars_fsel.core.limits import check_square
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.source import Source
@@ -17,6 +18,7 @@ from polars_fsel.tables.run import Score, lazy_if_lazy, score_table
 
 
 @lazy_if_lazy
+@documented()
 def vif(
     frame: Data,
     features: IntoColumns | None = None,
@@ -28,8 +30,13 @@ def vif(
 
     Gaps are filled with the mean, so no row is lost, and `n` counts the values present.
     Two scans; three if the columns are nearly dependent.
-    `group_by` takes a scan to find the groups, and one for each run of them that fits in memory.
 
+    Returns
+    -------
+    One row a feature: `feature`, `vif`, `n` and `note`. It is lazy if the frame is.
+
+    Examples
+    --------
     >>> df = pl.DataFrame({"a": [1, 2, 3, 4], "b": [1, 3, 2, 4]})
     >>> df.fsel.vif().select("feature", pl.col("vif").round(3)).rows()
     [('a', 2.778), ('b', 2.778)]

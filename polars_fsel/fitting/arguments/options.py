@@ -26,21 +26,7 @@ from polars_fsel.stats.products.terms import MAX_LEVELS
 
 
 class ScanOptions(TypedDict, total=False):
-    """Keyword options that decide what is read. Every model call takes them.
-
-    weights: a column of weights, as in R's `lm`.
-    intercept: True. Without one, TSS is uncentred.
-    interactions: False. True offers every pair of features as well.
-    curves: False. True offers each number as a `curve` as well as a line.
-    missing: "indicator" keeps rows with gaps in their features; "drop" keeps complete rows.
-    max_levels: 256. Text with more levels is set aside, unless it is named.
-    folds: how many folds (10, where they are needed), or a column of fold ids.
-    groups: a column whose groups each stay in one fold.
-    order_by: a column of times. Folds and a held-out share then follow the rows that they train on.
-    gap: with `order_by`, how many rows or how long to leave out before each test, such as "30d".
-    seed: 0. It decides the folds and a held-out share.
-    engine: "blas", "polars" (native expressions alone), or "auto".
-    """
+    """The keyword options that decide what is read. `help(cross_products)` describes each."""
 
     weights: IntoColumn | None
     intercept: bool
@@ -57,16 +43,7 @@ class ScanOptions(TypedDict, total=False):
 
 
 class ModelOptions(ScanOptions, total=False):
-    """The `ScanOptions`, and those of the family and the criteria.
-
-    family: "auto" is "binomial" for two classes, "multinomial" for more, and else "gaussian".
-        "poisson" is for counts.
-    positive_class: for "binomial", the class whose probability is modelled; by default the last.
-    exposure: for "poisson", a column that the counts are in proportion to.
-    dispersion: for "poisson", a number; or "auto", which estimates it if it is clearly above 1.
-    validation: rows to hold out: a frame or its parts, a Boolean column, or a share.
-    sigma2: σ̂² for Cp and its kin, in place of the full model's.
-    """
+    """The `ScanOptions`, and those of the family and the criteria. `help(fit)` describes each."""
 
     family: FamilyName
     positive_class: object

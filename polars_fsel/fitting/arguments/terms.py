@@ -50,6 +50,17 @@ def interaction(*columns: IntoColumn) -> Interaction:
 
     It brings its parents along as candidates, and is in a model only when they are.
 
+    Parameters
+    ----------
+    columns
+        Two or more names or expressions.
+
+    Returns
+    -------
+    A term, to be listed among `features`.
+
+    Examples
+    --------
     >>> df = pl.DataFrame({"a": [1, 2, 3, 4, 5], "b": [1, 0, 2, 5, 3], "y": [1, 0, 7, 20, 14]})
     >>> df.fsel.fit("y", [interaction("a", "b")]).features
     ['a', 'b', 'a:b']
@@ -77,6 +88,10 @@ def curve(
         quantiles. A column with few values gets fewer.
     knots
         All the knots, the two outer ones included, in place of `df`.
+
+    Returns
+    -------
+    A term, to be listed among `features`.
 
     Examples
     --------

@@ -14,6 +14,7 @@ from polars_fsel.core.errors import ArgumentError, check_number
 from polars_fsel.core.limits import MAX_CLASSES, MAX_PARAMETERS
 from polars_fsel.core.numerics import Array, best_first
 from polars_fsel.core.pvalues import q_values
+from polars_fsel.fitting.arguments.descriptions import with_model_options
 from polars_fsel.fitting.arguments.options import ModelOptions, Options
 from polars_fsel.fitting.arguments.stand_in import ModelData, takes_cross_products
 from polars_fsel.fitting.arguments.terms import IntoTerms
@@ -31,6 +32,7 @@ _ROWS_EACH = 6  # for each parameter that one half hands to the other
 
 
 @takes_cross_products
+@with_model_options
 def discover(
     frame: ModelData,
     target: IntoColumn | None = None,
@@ -43,24 +45,18 @@ def discover(
     """Find the terms that matter given all the others, with few false discoveries.
 
     With ample rows it tests each term in the full model. Otherwise it chooses terms on one half of
-    the rows and tests them on the other, over 20 splits (Meinshausen, Meier and Bühlmann, 2009).
-    Of two columns that are copies neither matters given the other, so `prune` them first.
+    the folds and tests them on the other, over 20 splits (Meinshausen, Meier and Bühlmann, 2009).
+    Of two columns that are copies neither matters given the other, so `prune` them first. Least
+    squares costs one scan.
 
     Parameters
     ----------
-    frame
-        A DataFrame, a LazyFrame, a list of parts, or cross-products. Least squares costs one scan.
-    target
-        The column to explain.
-    features
-        The terms to test. By default, every other column.
     fdr
         The share of the discoveries that may be expected to be false.
-    executor
-        Runs the parts.
-    **options
-        Those of `ModelOptions`, such as `family`, `curves` and `weights`. The halves are made of
-        whole folds, so `groups` keeps a group in one half.
+    validation
+        Not taken.
+    sigma2
+        Not taken.
 
     Returns
     -------

@@ -72,8 +72,10 @@ def validate(
         How many rows, or how long, to leave out before each test: 12, "30d" or a `timedelta`.
     seed
         It decides random folds.
-    family, exposure
-        For the model that a filter's choice is judged by. A search has its own.
+    family
+        Of the model that a filter's choice is judged by. A search has its own.
+    exposure
+        For that model, if it is Poisson.
     executor
         Runs the parts.
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from polars_fsel.core.columns import IntoColumn
 from polars_fsel.core.errors import check_count, check_number
+from polars_fsel.fitting.arguments.descriptions import with_model_options
 from polars_fsel.fitting.arguments.options import ModelOptions, Options
 from polars_fsel.fitting.arguments.stand_in import ModelData, takes_cross_products
 from polars_fsel.fitting.arguments.terms import IntoTerms
@@ -40,6 +41,7 @@ _MAX_BACKWARD = 256  # columns, for the backward path to be worth its cost as a 
 
 
 @takes_cross_products
+@with_model_options
 def best_subset(
     frame: ModelData,
     target: IntoColumn | None = None,
@@ -57,14 +59,29 @@ def best_subset(
 ) -> SearchResult:
     """The exact best subsets of whole terms, by branch and bound on all cores.
 
-    `.path` has the `n_best` models of least RSS for each `n_params`. `all_sizes=False` keeps only
-    the `n_best` by the criterion, and is far faster. The chosen model is proven first. If
-    `time_limit` seconds run out, it warns, and `.exact` is False. "press" and "validation" choose
-    among the best of each size; "cv" chooses the size by repeating the search in each fold, each
-    with its own time limit. See `ModelOptions` for weights, folds and missing values.
+    The chosen model is proven first, and the other sizes after. "press" and "validation" choose
+    among the best of each size; "cv" chooses the size by repeating the search in each fold.
 
-    It costs the scans of `cross_products`, usually one, and one more for "press".
+    Least squares costs the scans of `cross_products`, usually one. The other families pass over the
+    rows several times for each model.
 
+    Parameters
+    ----------
+    n_best
+        How many models of each size to keep.
+    all_sizes
+        False keeps only the `n_best` of all by the criterion, and is far faster.
+    time_limit
+        Seconds, for each fold if there are any. If they run out it warns, and returns the best so
+        far.
+
+    Returns
+    -------
+    A `SearchResult`: the chosen `features`, their fitted `model`, and the `path` of models that are
+    best for each `n_params`. Its `exact` says whether all is proven.
+
+    Examples
+    --------
     >>> df = pl.DataFrame({"a": range(8), "b": [1, 0, 0, 1] * 2, "y": [0, 3, 4, 5, 8, 9, 12, 15]})
     >>> df.fsel.best_subset("y").path.select("features", "chosen").rows()
     [([], False), (['a'], True), (['a', 'b'], False)]

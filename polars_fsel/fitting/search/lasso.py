@@ -10,6 +10,7 @@ import numpy as np
 
 from polars_fsel.core.columns import IntoColumn
 from polars_fsel.core.numerics import Array
+from polars_fsel.fitting.arguments.descriptions import with_model_options
 from polars_fsel.fitting.arguments.options import ModelOptions, Options
 from polars_fsel.fitting.arguments.stand_in import ModelData, takes_cross_products
 from polars_fsel.fitting.arguments.terms import IntoTerms
@@ -27,6 +28,7 @@ _NARROW = 2  # columns, as for a number with gaps
 
 
 @takes_cross_products
+@with_model_options
 def lasso(
     frame: ModelData,
     target: IntoColumn | None = None,
@@ -39,15 +41,23 @@ def lasso(
     executor: Executor | None = None,
     **options: Unpack[ModelOptions],
 ) -> SearchResult:
-    """Follow the exact lasso path on standardised columns; refit and judge each active set.
+    """Follow the lasso path on standardised columns; refit and judge each active set.
 
-    A term is active when any of its columns is, and one of over two columns joins the refit once
-    it also improves the criterion. `include` is not penalised. `.path` has
-    `alpha`, the penalty at which each set begins. "cv" chooses the size by repeating the path in
-    each fold. See `ModelOptions` for weights, folds and missing values.
+    A term is active when any of its columns is, and one of over two columns joins the refit once it
+    also improves the criterion. `include` is not penalised. "cv" chooses the size by repeating the
+    path in each fold. For least squares the path is exact; the other families follow a grid of
+    penalties.
 
-    It costs the scans of `cross_products`, usually one, and one more for "press".
+    Least squares costs the scans of `cross_products`, usually one. The other families pass over the
+    rows several times for each model.
 
+    Returns
+    -------
+    A `SearchResult`: the chosen `features`, their fitted `model`, and the `path` of models. There
+    `alpha` is the penalty at which each set begins.
+
+    Examples
+    --------
     >>> df = pl.DataFrame({"a": range(8), "b": [1, 0, 0, 1] * 2, "y": [0, 3, 4, 5, 8, 9, 12, 15]})
     >>> df.fsel.lasso("y").features
     ['a']

@@ -8,6 +8,7 @@ import numpy as np
 
 from polars_fsel.core.columns import IntoColumn
 from polars_fsel.core.numerics import first_best
+from polars_fsel.fitting.arguments.descriptions import with_model_options
 from polars_fsel.fitting.arguments.options import ModelOptions, Options
 from polars_fsel.fitting.arguments.stand_in import ModelData, takes_cross_products
 from polars_fsel.fitting.arguments.terms import IntoTerms
@@ -22,6 +23,7 @@ from polars_fsel.scan.progress import progress
 
 
 @takes_cross_products
+@with_model_options
 def rfe(
     frame: ModelData,
     target: IntoColumn | None = None,
@@ -37,10 +39,17 @@ def rfe(
     """From the full model, drop the term whose part of the fit varies least per parameter.
 
     The criterion chooses among the models on the way; "cv" chooses the size by repeating the
-    elimination in each fold. See `ModelOptions` for weights, folds and missing values.
+    elimination in each fold.
 
-    It costs the scans of `cross_products`, usually one, and one more for "press".
+    Least squares costs the scans of `cross_products`, usually one. The other families pass over the
+    rows several times for each model.
 
+    Returns
+    -------
+    A `SearchResult`: the chosen `features`, their fitted `model`, and the `path` of models.
+
+    Examples
+    --------
     >>> df = pl.DataFrame({"a": range(8), "b": [1, 0, 0, 1] * 2, "y": [0, 3, 4, 5, 8, 9, 12, 15]})
     >>> df.fsel.rfe("y").path["features"].to_list()
     [['a', 'b'], ['a'], []]

@@ -12,6 +12,7 @@ from polars_fsel.core.arguments import as_list
 from polars_fsel.core.columns import IntoColumn
 from polars_fsel.core.errors import ArgumentError, check_choice, check_number
 from polars_fsel.core.numerics import Array, first_best, margin
+from polars_fsel.fitting.arguments.descriptions import with_model_options
 from polars_fsel.fitting.arguments.options import ModelOptions, Options
 from polars_fsel.fitting.arguments.stand_in import ModelData, takes_cross_products
 from polars_fsel.fitting.arguments.terms import IntoTerms
@@ -34,6 +35,7 @@ _PERFECT = "perfect fit"
 
 
 @takes_cross_products
+@with_model_options
 def stepwise(
     frame: ModelData,
     target: IntoColumn | None = None,
@@ -54,14 +56,34 @@ def stepwise(
 ) -> SearchResult:
     """Add or drop one whole term at a time, until no move improves the criterion.
 
-    "backward" starts from every candidate and the others from none, unless `start` lists terms
-    or is "full". `tolerance` lets each backward drop lose that much of the criterion.
-    `full_path=True` runs to the end, and chooses the best model on the way.
-    `criterion="p_value"` uses partial F tests: a term enters below `enter`, and leaves above
-    `stay`. See `ModelOptions` for weights, folds and missing values.
+    Each move is the best one of all. Least squares costs the scans of `cross_products`, usually
+    one, and with "press" one more a step. The other families take about two passes over the rows a
+    step.
 
-    It costs the scans of `cross_products`, usually one; "press" adds one for each step.
+    Parameters
+    ----------
+    direction
+        "both", "forward" or "backward".
+    start
+        The terms to start from, or "full". By default "backward" starts from all, and the others
+        from none.
+    tolerance
+        How much of the criterion each backward drop may lose.
+    full_path
+        True runs to the end, and chooses the best model on the way.
+    enter
+        With criterion="p_value", a term enters below this p-value. The test is a partial F test, or
+        a likelihood ratio test.
+    stay
+        With criterion="p_value", a term leaves above this one.
 
+    Returns
+    -------
+    A `SearchResult`: the chosen `features`, their fitted `model`, and the `path` of models. Its
+    `candidates` has every move that was weighed.
+
+    Examples
+    --------
     >>> df = pl.DataFrame({"a": range(8), "b": [1, 0, 0, 1] * 2, "y": [0, 3, 4, 5, 8, 9, 12, 15]})
     >>> df.fsel.stepwise("y").path.select("step", "action", "feature").rows()
     [(0, 'start', None), (1, 'add', 'a')]

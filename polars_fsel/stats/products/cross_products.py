@@ -182,7 +182,24 @@ class CrossProducts:
 
 
 def read_cross_products(path: str | PathLike[str]) -> CrossProducts:
-    """Read what `CrossProducts.write_parquet` stored, with this release or an earlier one."""
+    """Read what `CrossProducts.write_parquet` stored, with this release or an earlier one.
+
+    Parameters
+    ----------
+    path
+        The file. One that is damaged, or from a newer release, is a `DataError`.
+
+    Returns
+    -------
+    `CrossProducts`.
+
+    Examples
+    --------
+    >>> path = getfixture("tmp_path") / "sums.parquet"
+    >>> pl.DataFrame({"x": [1, 2, 3], "y": [1, 3, 4]}).fsel.cross_products("y").write_parquet(path)
+    >>> read_cross_products(path)
+    CrossProducts('y' on 'x'; 3 rows)
+    """
     spec, keys, origins, folding, folds = read_file(path)
     return CrossProducts(spec, keys, origins, {k: Fold(*f) for k, f in folds.items()}, folding)
 
