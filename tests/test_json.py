@@ -143,3 +143,9 @@ def test_a_damaged_or_newer_file_is_refused(damage, message, tmp_path):
         text, encoding="utf-8-sig", newline="\r\n"
     )  # As Windows saves it.
     assert fsel.read_json(tmp_path / "file").n == 120
+
+
+def test_decimal_classes_are_stored(tmp_path):
+    df = DF.with_columns((pl.col("binomial") / 10).cast(pl.Decimal(5, 1)))
+    model = round_trip(df.fsel.fit("binomial", "a", family="binomial"), tmp_path)
+    assert (model.classes, model.score(df)["n"][0]) == ([0, 0.1], 120)

@@ -209,7 +209,7 @@ def assert_every_call_runs_on(executor, df, parts):
     for run in CALLS.values():
         assert_same(tables(run(parts, executor=executor)), tables(run(df)))
     with pytest.MonkeyPatch.context() as patch:  # Now each pass of a fit runs on the workers.
-        patch.setattr("polars_fsel.fitting.prepare.HELD_CELLS", 0)
+        patch.setattr("polars_fsel.fitting.prepare.IN_MEMORY_CELLS", 0)
         for search in ("stepwise", "best_subset"):
             run = call(search, "g", ["y", "signal_0", "h"], validation=0.2)
             assert_same(tables(run(parts, executor=executor)), tables(run(df)))

@@ -32,6 +32,10 @@ class DataError(FselError, ValueError):
     """The data cannot give the answer that was asked for."""
 
 
+class NothingToLearn(DataError):
+    """The rows to be fitted have a constant target, or lack one of its classes."""
+
+
 class LimitError(FselError, ValueError):
     """The job is past a stated size limit."""
 

@@ -2,7 +2,6 @@
 
 from concurrent.futures import Executor
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -23,10 +22,10 @@ from polars_fsel.filters.shortlisting import Shortlisting
 from polars_fsel.results.selection import Exclusion, Selection, no_features
 from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.census import Census
-from polars_fsel.scan.collect import IN_MEMORY_CELLS, Collect
-from polars_fsel.scan.dealing import mixed
+from polars_fsel.scan.collect import IN_MEMORY_CELLS
 from polars_fsel.scan.driver import count_rows, count_usable, scan_with_census
 from polars_fsel.scan.resolve import resolve
+from polars_fsel.scan.sampling import RandomRows, sampled
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.strata import Strata
 from polars_fsel.scan.threads import few_blas_threads, threaded
@@ -92,7 +91,7 @@ def shortlist(
     width = sum(basis_width(len(census.levels[n]) if source.is_text(n) else None) for n in names)
     if rows.height > (most := max(_BASIS_CELLS // max(width, 1), _LEAST_ROWS)):
         rows = rows.take(
-            np.flatnonzero(_sampled(np.arange(rows.height), most / rows.height, seed=1))
+            np.flatnonzero(sampled(np.arange(rows.height), most / rows.height, seed=1))
         )
     responses = _responses(source, rows, classes)
     with few_blas_threads(rows.height * width // 20):
@@ -128,37 +127,15 @@ def shortlist(
     return selection("shortlist", source, replace(census, rows=rows.height), chosen, path, excluded)
 
 
-def _sampled(positions: Array, shares: Array | float, seed: int = 0) -> Array:
-    return np.asarray(
-        pl.select(mixed(pl.lit(positions, pl.UInt64), seed)).to_numpy()[:, 0] < shares * 2**32
-    )
-
-
-class _Sample(Collect):
-    """A share of the rows: one for all, or one for each class."""
-
-    def __init__(self, source: Source, shares: float | dict[object, float]) -> None:
-        super().__init__(source, source.features, 2)
-        self._target, self._shares = source.required[0], shares
-
-    def reduce(self, batch: Batch) -> list[Batch]:
-        shares: Any = self._shares
-        if isinstance(shares, dict):
-            codes, values = batch.classes(self._target)
-            shares = np.array([shares[value] for value in values])[codes]
-        kept = _sampled(batch.start + np.arange(batch.height), shares)
-        return [Batch(batch.select(self.columns)[np.flatnonzero(kept)])]
-
-
 def _sample(source: Source, classes: bool) -> tuple[Census, Batch]:
     most = min(_MOST_ROWS, max(IN_MEMORY_CELLS // (len(source.features) + 1), _LEAST_ROWS))
-    reducer: Collect = Collect(source, source.features)
+    shares: float | dict[object, float] = 1
     if (height := count_rows(source)) > most and classes:
         counts = Strata.of(source, with_positions=False).counts
-        reducer = _Sample(source, {value: most / len(counts) / n for value, n in counts.items()})
+        shares = {value: most / len(counts) / n for value, n in counts.items()}
     elif height > most:
-        reducer = _Sample(source, most / max(count_usable(source), 1))
-    return scan_with_census(source, reducer, height=height)
+        shares = most / max(count_usable(source), 1)
+    return scan_with_census(source, RandomRows(source, source.features, shares), height=height)
 
 
 def _responses(source: Source, rows: Batch, classes: bool) -> Array:

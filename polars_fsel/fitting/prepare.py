@@ -11,6 +11,7 @@ from polars_fsel.core.columns import Data, IntoColumn, col
 from polars_fsel.core.errors import ArgumentError, ColumnTypeError, DataError
 from polars_fsel.core.limits import check_square
 from polars_fsel.fitting.arguments.candidates import Candidates
+from polars_fsel.fitting.arguments.curves import with_knots
 from polars_fsel.fitting.arguments.options import OF_CROSS_PRODUCTS, Options, ScanOptions
 from polars_fsel.fitting.arguments.specify import specify
 from polars_fsel.fitting.arguments.stand_in import ModelData
@@ -23,11 +24,11 @@ from polars_fsel.fitting.arguments.target import (
 from polars_fsel.fitting.arguments.terms import expressions_of, find_terms, with_parents
 from polars_fsel.fitting.models.evaluator import Evaluator
 from polars_fsel.fitting.models.fitter import Fitter
-from polars_fsel.fitting.models.glm.passes import HELD_CELLS, Blocks
+from polars_fsel.fitting.models.glm.passes import Blocks
 from polars_fsel.fitting.models.least_squares.fitter import LeastSquares
 from polars_fsel.fitting.models.least_squares.press import TrainingRows
 from polars_fsel.fitting.products import scan_usable, splitter_for
-from polars_fsel.scan.collect import Collect
+from polars_fsel.scan.collect import IN_MEMORY_CELLS, Collect
 from polars_fsel.scan.driver import scan
 from polars_fsel.scan.parts import common_schema, conformed, parts_of
 from polars_fsel.scan.source import Source
@@ -64,6 +65,7 @@ def prepare(
     find_terms(also, schema, source.computed)  # Fail before any row is read.
     source, held_rows = _training_and_held_out(source, spec, options)
     splitter = splitter_for(source, options, folded=folded)
+    spec = with_knots(source, spec, splitter)
     if all_pairs:
         check_square(len(spec.terms), splitter.least_blocks)
 
@@ -91,7 +93,7 @@ def prepare(
         exposure=None if source.exposure is None else Variable.of(source, source.exposure),
     )
     linear = LeastSquares(products, candidates, held_out, TrainingRows(source, splitter))
-    if family.estimates_variance:
+    if family.is_least_squares:
         require_two_classes(products)
         return Evaluator(linear, splitter, options.sigma2)
     return Evaluator(_glm(linear, family, source, splitter, held_rows, options), splitter)
@@ -104,7 +106,7 @@ def _for_likelihood(
     assert source.target is not None
     target = source.label(source.target)
     names = [*products.spec.scanned(), *splitter.columns]
-    if not source.is_in_memory and products.n * len(names) <= HELD_CELLS:
+    if not source.is_in_memory and products.n * len(names) <= IN_MEMORY_CELLS:
         source = source.in_memory(scan(source, Collect(source, names)).rows)
     family: Family = Poisson()
     if options.family != "poisson":

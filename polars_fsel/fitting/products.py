@@ -7,6 +7,7 @@ from typing import Unpack
 from polars_fsel.core.columns import Data, IntoColumn
 from polars_fsel.core.errors import DataError
 from polars_fsel.core.limits import check_square
+from polars_fsel.fitting.arguments.curves import with_knots
 from polars_fsel.fitting.arguments.descriptions import with_scan_options
 from polars_fsel.fitting.arguments.options import Options, ScanOptions
 from polars_fsel.fitting.arguments.specify import specify
@@ -60,6 +61,7 @@ def cross_products(
     source, spec = specify(frame, target, features, parsed, executor=executor)
     folded = parsed.folds is not None or not source.roles.keys().isdisjoint({"groups", "order_by"})
     splitter = splitter_for(source, parsed, folded=folded)
+    spec = with_knots(source, spec, splitter)
     check_square(len(spec.terms), splitter.least_blocks)
     _, products, _ = scan_usable(source, spec, splitter, parsed.engine)
     require_two_classes(products)

@@ -103,7 +103,7 @@ class LinearModel(Summarised):
     @property
     def rss(self) -> float:
         """The deviance of a least-squares fit."""
-        if not self._family.estimates_variance:
+        if not self._family.is_least_squares:
             raise AttributeError(f"a {self.family} model has no `rss`; see `deviance`")
         return self.deviance
 
@@ -310,7 +310,7 @@ class LinearModel(Summarised):
 
     def fit_line(self) -> str:
         shown = {"R2": "r2", "adjusted R2": "adj_r2", "AIC": "aic", "BIC": "bic"}
-        if not self._family.estimates_variance:
+        if not self._family.is_least_squares:
             shown = {"deviance explained": "r2", "AIC": "aic", "BIC": "bic"}
         return ", ".join(f"{label} {number(self.criteria[name])}" for label, name in shown.items())
 

@@ -20,6 +20,7 @@ from polars_fsel.results.json_format import (
 )
 from polars_fsel.results.summary import Summarised, describe_excluded, wrapped
 from polars_fsel.scan.parts import map_parts
+from polars_fsel.stats.families import FamilyName
 from polars_fsel.stats.products.terms import Variable
 
 if TYPE_CHECKING:
@@ -54,6 +55,8 @@ class ModelInputs(NamedTuple):
     """The choice, as arguments for a fit."""
     weights: IntoColumn | None = None
     exposure: IntoColumn | None = None
+    family: FamilyName = "auto"
+    intercept: bool = True
     complete: Sequence[IntoColumn] = ()
     """The columns in which a gap costs its row."""
     seen: Sequence[tuple[Variable, float]] = ()

@@ -10,7 +10,8 @@ import numpy as np
 import polars as pl
 
 from polars_fsel.core.columns import col
-from polars_fsel.core.errors import DataError
+from polars_fsel.core.errors import DataError, NothingToLearn
+from polars_fsel.core.numerics import Array
 from polars_fsel.scan.batch import Batch, Classes, factorize
 from polars_fsel.scan.dealing import dealt, in_share, mixed
 from polars_fsel.scan.distinct import Distinct, DistinctReducer
@@ -62,6 +63,9 @@ class Splitter:
     def by_position(self) -> bool:
         return False
 
+    starts_small = False
+    """Whether early splits train on so little that they may teach nothing, and are then skipped."""
+
     @property
     def holds_out(self) -> bool:
         """Whether some of its blocks are not to be fitted."""
@@ -91,6 +95,19 @@ class Splitter:
             Split((range(i), range(i + 1, count)), (range(i, i + 1),), blocks[i])
             for i in range(count)
         ]
+
+    def for_each_split(self, blocks: Sequence[str], work: Callable[[Split], R]) -> list[R]:
+        """A split whose training rows teach nothing is an error that names it."""
+        results = []
+        for split in self.splits(blocks):
+            try:
+                results.append(work(split))
+            except NothingToLearn as error:
+                if not self.starts_small:
+                    raise DataError(f"without fold {split.name}, {error}") from None
+        if not results:
+            raise DataError("the target's early rows are constant or lack a class, in every fold")
+        return results
 
     def halves(self, blocks: Sequence[str], count: int, seed: int) -> list[Split]:
         """Random splits of the blocks into two halves, each used both ways round."""
@@ -125,9 +142,13 @@ class Splitter:
         """A batch's rows in these blocks."""
         if not batch.height or (not self.columns and not self.by_position):
             return batch
+        kept = self.where(batch, labels.__contains__)
+        return batch if kept.all() else batch.take(kept)
+
+    def where(self, batch: Batch, wanted: Callable[[str], bool]) -> Array:
+        """Which rows are in a block whose label is wanted."""
         codes, blocks = self._blocks_of(batch)
-        wanted = np.array([self.label(block) in labels for block in blocks])
-        return batch if wanted.all() else batch.take(wanted[codes])
+        return np.array([wanted(self.label(block)) for block in blocks])[codes]
 
     def _blocks_of(self, batch: Batch) -> Classes:
         position = pl.int_range(batch.start, batch.start + batch.height)

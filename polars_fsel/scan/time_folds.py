@@ -40,6 +40,8 @@ class TimeFolds(Splitter):
     held_out: tuple[int, int] | None = None
     """The blocks at which the fitted rows stop, and a held-out share starts."""
 
+    starts_small = True
+
     @classmethod
     def of(
         cls, source: Source, column: str, folds: int, share: float | None, gap: Gap

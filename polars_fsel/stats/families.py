@@ -39,7 +39,7 @@ class Family(ABC):
     name: ClassVar[FamilyName]
     title: ClassVar[str]
     deviance_name: ClassVar[str] = "deviance"
-    estimates_variance: ClassVar[bool] = False
+    is_least_squares: ClassVar[bool] = False
 
     @property
     def outputs(self) -> int:
@@ -68,6 +68,7 @@ class Family(ABC):
         if not self.classes:
             return floats(batch.column(target))
         codes, values = batch.classes(target)
+        values = values.cast(pl.Float64) if values.dtype.is_decimal() else values
         positions = {value: position for position, value in enumerate(self.classes)}
         if unknown := [value for value in values if value not in positions]:
             raise DataError(
@@ -106,7 +107,7 @@ class Gaussian(Family):
     """Normal errors of unknown variance. The deviance is the residual sum of squares."""
 
     name, title = "gaussian", "Linear"
-    deviance_name, estimates_variance = "rss", True
+    deviance_name, is_least_squares = "rss", True
 
     def expected(self, predictors: Sequence[pl.Expr]) -> pl.Expr:
         return predictors[0]
@@ -185,8 +186,8 @@ class Multinomial(Family):
 class Poisson(Family):
     """The predictor is the log of the expected count."""
 
-    least: float = 0
-    """−2 ln L of a perfect fit."""
+    saturated: float = 0
+    """−2 ln L of the saturated model, which fits every row."""
     dispersion: float = 1
     dispersion_df: float | None = None
     """If the dispersion is an estimate, its degrees of freedom."""
@@ -221,7 +222,7 @@ class Poisson(Family):
         return np.array([(weights * np.exp(offsets)).sum(), weights @ outcomes])
 
     def minus_two_log_likelihood(self, deviance: Array, n: float) -> Array:
-        return (deviance + self.least) / self.dispersion
+        return (deviance + self.saturated) / self.dispersion
 
     def log_p(self, change: Array, df: Array, deviance: Array, residual_df: Array) -> Array:
         if self.dispersion_df is None:

@@ -67,7 +67,7 @@ class ErrorSums:
     correct: float = 0
     mean: float = 0
     """Of the target."""
-    spread: float = 0
+    tss: float = 0
     """The target's sum of squares about its mean."""
     ranking: Ranking | None = None
 
@@ -79,7 +79,7 @@ class ErrorSums:
         return ErrorSums(
             **{name: getattr(self, name) + getattr(other, name) for name in summed},
             mean=self.mean + step * share,
-            spread=self.spread + other.spread + step**2 * self.weight * share,
+            tss=self.tss + other.tss + step**2 * self.weight * share,
             ranking=None
             if self.ranking is None or other.ranking is None
             else self.ranking.merge(other.ranking),
@@ -89,8 +89,8 @@ class ErrorSums:
         """One row, with the metrics that suit the family. What is unknown is NaN here, and null."""
         mse, deviance = self.squared / self.weight, self.deviance / self.weight
         metrics: dict[str, float | None] = {"mse": mse, "mae": self.absolute / self.weight}
-        if family.estimates_variance:
-            metrics["r2"] = 1 - self.squared / self.spread if self.spread else None
+        if family.is_least_squares:
+            metrics["r2"] = 1 - self.squared / self.tss if self.tss else None
         elif not family.classes:
             metrics = {"deviance": deviance, **metrics}
         else:
@@ -141,9 +141,9 @@ class ErrorReducer(Reducer[ErrorSums, ErrorSums]):
             squared=family.squared_error(loss, weights),
             absolute=np.abs(loss.residuals).sum(),
             mean=float(mean),
-            spread=weights @ (outcomes - mean) ** 2,
+            tss=weights @ (outcomes - mean) ** 2,
         )
-        if family.estimates_variance or not family.classes:
+        if family.is_least_squares or not family.classes:
             return sums
         if family.name == "multinomial":
             likeliest = np.pad(linear, ((1, 0), (0, 0))).argmax(axis=0)

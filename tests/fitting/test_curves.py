@@ -39,7 +39,7 @@ def search(df, name, **options):
 def test_a_curve_equals_rs_ns_within_the_data_and_beyond(family, scanned, monkeypatch):
     df = dataset("MASS", "Boston")
     if scanned:
-        monkeypatch.setattr("polars_fsel.fitting.prepare.HELD_CELLS", 0)
+        monkeypatch.setattr("polars_fsel.fitting.prepare.IN_MEMORY_CELLS", 0)
         df = [df[:100].lazy(), df[100:].lazy()]
     model = fsel.fit(df, *IN_R[family], family=family)
     assert model.deviance == approx(R[family]["deviance"], 1e-9)
@@ -176,3 +176,28 @@ def test_cross_products_with_curves_merge_and_are_stored(tmp_path):
 def test_refusals(make, message):
     with pytest.raises(fsel.FselError, match=message):
         mixed().fsel.fit("y", [make()])
+
+
+def test_knots_come_from_the_rows_that_are_fitted():
+    df = noise(400, "de").select(
+        t=pl.int_range(400), x=pl.int_range(400) / 40 + pl.col("d") * 0.2, e="e"
+    )
+    df = df.with_columns(y=(pl.col("x") + 1).log() * 3 + pl.col("e") * 0.3, late=pl.col("t") >= 200)
+    expected = df[:200].fsel.fit("y", curve("x"), validation=df[200:]).criteria
+    for options in ({"validation": "late"}, {"validation": 0.5, "order_by": "t"}):
+        assert df.fsel.fit("y", curve("x"), **options).criteria == approx(expected)
+
+
+def test_a_cycle_in_the_rows_does_not_hide_from_the_knots(monkeypatch):
+    monkeypatch.setattr("polars_fsel.fitting.arguments.curves._KNOT_ROWS", 100)
+    df = noise(700, "e").select(
+        day=pl.int_range(700) % 7, y=(pl.int_range(700) % 7 - 3) ** 2 + pl.col("e")
+    )
+    assert df.fsel.stepwise("y", curves=True).features == ["curve(day)"]
+
+
+def test_a_line_is_tested_without_its_curve():
+    df = mixed(200)
+    assert "a" in df.fsel.discover("y", ["a", "c"], curves=True, interactions=True).features
+    beside, alone = (df.fsel.fit("y", terms).terms for terms in ([curve("a"), "a:c"], ["a", "c"]))
+    assert beside.filter(term="a")["statistic"][0] == approx(alone["statistic"][0], 0.1)

@@ -1,6 +1,7 @@
 """Lasso, RFE, cross-validated sizes and `validate`."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -242,3 +243,31 @@ def test_an_expression_for_folds_sees_every_row():
 def test_validate_sees_changes_beside_filters_and_in_weights(run):
     with pytest.raises(fsel.ArgumentError, match="changes or adds"):
         mixed().fsel.validate(run)
+
+
+@pytest.mark.parametrize("order_by", [None, "c"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"intercept": False},
+        {"weights": "w"},
+        {"curves": True},
+        {"interactions": True},
+        {"missing": "drop"},
+    ],
+)
+def test_a_result_validates_as_its_function_does(options, order_by):
+    df, select = mixed(150), partial(fsel.stepwise, target="y", features=["a", "b", "g"], **options)
+    a, b = (df.fsel.validate(s, folds=3, order_by=order_by) for s in (select(df), select))
+    assert (a.baseline, *a.metrics.row(0)) == approx((b.baseline, *b.metrics.row(0)))
+
+
+@pytest.mark.parametrize("options", [{"weights": "w"}, {"family": "poisson", "exposure": "w"}])
+def test_a_discovery_is_judged_by_its_own_kind_of_model(options):
+    df = mixed(300).with_columns((pl.col("y") / 2).exp().floor() + pl.int_range(300) // 299 * 9)
+    options = {"family": "gaussian"} | options
+    a, b = (
+        df.fsel.validate(partial(s, target="y", features="a", **options), folds=3)
+        for s in (fsel.discover, fsel.stepwise)
+    )
+    assert a.loss == approx(b.loss)

@@ -142,3 +142,26 @@ def test_random_folds_would_flatter_a_forecast():
 def test_refusals(options, message):
     with pytest.raises(fsel.FselError, match=message):
         series().fsel.stepwise("y", ["b"], criterion="cv", **options)
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_early_folds_without_an_event_are_skipped(family):
+    df = (
+        series(days=10**6)
+        .sort("day")
+        .with_columns(y=pl.int_range(150).is_in([50, 80, 100, 140]).cast(int))
+    )
+    result = df.fsel.stepwise("y", "a", family=family, criterion="cv", order_by="day", folds=3)
+    assert result.model.criteria["cv"] > 0
+    result = df.fsel.stepwise("y", "a", family=family)
+    assert df.fsel.validate(result, order_by="day", folds=3).folds["fold"].to_list() == ["1", "2"]
+
+
+def test_a_search_keeps_its_gap_unless_another_is_given():
+    df = series()
+    result = df.fsel.stepwise("y", order_by="day", gap=20)
+    losses = [
+        df.fsel.validate(result, folds=3, **o).loss
+        for o in ({}, {"order_by": "day"}, {"gap": 20}, {"gap": 0})
+    ]
+    assert losses[0] == approx(losses[1]) == losses[2] != losses[3]

@@ -223,7 +223,7 @@ def test_few_rows_are_read_twice_and_many_about_twice_a_step(monkeypatch):
     source = CountingSource(df.drop("e0"))
     held = source.frame.fsel.stepwise("y")
     assert source.scans == 2
-    monkeypatch.setattr("polars_fsel.fitting.prepare.HELD_CELLS", 0)
+    monkeypatch.setattr("polars_fsel.fitting.prepare.IN_MEMORY_CELLS", 0)
     monkeypatch.setattr("polars_fsel.fitting.models.glm.fitter._REFIT_WORK", 0)
     source.scans = 0
     assert source.frame.fsel.stepwise("y").features == held.features
@@ -233,7 +233,7 @@ def test_few_rows_are_read_twice_and_many_about_twice_a_step(monkeypatch):
 def test_rows_that_change_order_between_scans_are_refused(monkeypatch):
     df = DF.select(*TERMS, "two")
     assert shuffling(df).fsel.fit("two", validation=0.3).n == approx(140, abs=1)  # Read and kept.
-    monkeypatch.setattr("polars_fsel.fitting.prepare.HELD_CELLS", 0)
+    monkeypatch.setattr("polars_fsel.fitting.prepare.IN_MEMORY_CELLS", 0)
     assert shuffling(df).fsel.fit("two").deviance == approx(df.fsel.fit("two").deviance)
     with pytest.raises(fsel.DataError, match="maintain_order"):
         shuffling(df).fsel.fit("two", validation=0.3)

@@ -161,7 +161,7 @@ def test_scanning_parts_equals_holding_the_rows(case, search, share):
     df, terms, options = case
     options = options | {"validation": share}
     held = search(df, "y", terms, **options)
-    with patch("polars_fsel.fitting.prepare.HELD_CELLS", 0):
+    with patch("polars_fsel.fitting.prepare.IN_MEMORY_CELLS", 0):
         scanned = search([df[:17].lazy(), df[17:].lazy()], "y", terms, **options)
     assert scanned.features == held.features
     assert scanned.model.criteria == pytest.approx(held.model.criteria, 1e-5)

@@ -20,6 +20,7 @@ from polars_fsel.fitting.arguments.terms import (
 )
 from polars_fsel.results.model import DroppedRows
 from polars_fsel.results.selection import ModelInputs, added_columns, labels_of, no_features
+from polars_fsel.stats.families import FamilyName
 from polars_fsel.stats.products.terms import ModelSpec, Term, Variable, term_names
 
 
@@ -114,7 +115,7 @@ class Candidates:
             else variable.argument
         )
 
-    def selected(self, terms: Sequence[int]) -> dict[str, Any]:
+    def selected(self, terms: Sequence[int], family: FamilyName) -> dict[str, Any]:
         """The fields of a `Selection` that follow from its terms."""
         considered = [name for term in self.offered for name in term]
         considered += [name for name in self.set_aside if name in self.variables]
@@ -128,7 +129,7 @@ class Candidates:
             "_spared": self.columns([self.target]),
             "_labels": labels_of([self.variables[self.target], *used]),
             "_added": added_columns(used, self.user_columns),
-            "_inputs": self._inputs(terms),
+            "_inputs": self._inputs(terms)._replace(family=family, intercept=self.spec.intercept),
         }
 
     def _inputs(self, terms: Sequence[int]) -> ModelInputs:

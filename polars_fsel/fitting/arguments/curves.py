@@ -4,65 +4,68 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-import polars as pl
-
 from polars_fsel.core.columns import NUMERIC, floats, require_kind
 from polars_fsel.fitting.arguments.terms import Curve, as_terms, find_terms
-from polars_fsel.scan.batch import Batch
-from polars_fsel.scan.collect import IN_MEMORY_CELLS, Collect
+from polars_fsel.scan.collect import IN_MEMORY_CELLS
 from polars_fsel.scan.driver import count_rows, scan
+from polars_fsel.scan.sampling import RandomRows
 from polars_fsel.scan.source import Source
+from polars_fsel.scan.splitters import Splitter
 from polars_fsel.stats.products.terms import ModelSpec, Term, Variable
-from polars_fsel.stats.splines import knots_at_quantiles
+from polars_fsel.stats.splines import DEFAULT_DF, knots_at_quantiles
 
-_KNOT_ROWS = 100_000  # Of more rows than this, evenly spaced ones place the knots.
+_KNOT_ROWS = 100_000  # Of more rows than this, a sample places the knots.
 
 
 def with_curves(
     source: Source, spec: ModelSpec, items: Sequence[object], *, all_lines: bool, every: bool
 ) -> ModelSpec:
-    """Add the curves that `items` ask for, or with `every` one for each number. It may scan.
+    """Add the curves that `items` ask for, or with `every` one for each number.
 
     Unless `all_lines`, a column that only a curve has asked for is not offered as a line.
     """
     schema = source.dtypes | source.schema
     items = as_terms(items, schema)
-    asked: dict[str, tuple[str, Curve]] = {}
-    for item in items:
-        for (line,), named in (
-            find_terms(item.column, schema, source.computed) if isinstance(item, Curve) else ()
-        ):
-            assert isinstance(item, Curve)
+    asked: dict[str, Variable] = {}
+    for item in (item for item in items if isinstance(item, Curve)):
+        for (line,), named in find_terms(item.column, schema, source.computed):
             if named:
                 require_kind(line, source.dtypes[line], NUMERIC, "the curve's column")
             if line in source.features and not source.is_text(line):
-                asked[item.name(line, schema)] = line, item
+                name = item.name(line, schema)
+                asked[name] = Variable(name, False, True, line=line, knots=item.knots, df=item.df)
     if not (asked or every):
         return spec
     lines = set(source.features)
     if asked and not all_lines:
         others = find_terms([i for i in items if not isinstance(i, Curve)], schema, source.computed)
         lines = {name for term, _ in others for name in term}
-    numbers = [name for name in source.features if name in lines and not source.is_text(name)]
-    offered = {
-        Curve(name).name(name, schema): (name, Curve(name)) for name in numbers if every
-    } | asked
+    numbers = [n for n in source.features if every and n in lines and not source.is_text(n)]
+    offered = (Variable(Curve(n).name(n, schema), False, line=n, df=DEFAULT_DF) for n in numbers)
+    curves = {variable.name: variable for variable in offered} | asked
 
-    values = _sample(source, [line for line, curve in offered.values() if not curve.knots])
-    variables, curves_of = dict(spec.variables), defaultdict(list)
-    for name, (line, curve) in offered.items():
-        knots = curve.knots or knots_at_quantiles(floats(values.column(line)), curve.df)
-        if len(knots) > 2 or name in asked:
-            variables[name] = Variable(name, False, line=line, knots=knots)
-            curves_of[line].append((name,))
+    curves_of = defaultdict(list)
+    for variable in curves.values():
+        curves_of[variable.read_as].append((variable.name,))
     terms: list[Term] = []
     for term in spec.terms:
         terms += [term] * lines.issuperset(term) + curves_of[term[0]] * (len(term) == 1)
-    return replace(spec, variables=variables, terms=terms)
+    return replace(spec, variables=spec.variables | curves, terms=terms)
 
 
-def _sample(source: Source, names: list[str]) -> Batch:
-    if not names:
-        return Batch(pl.DataFrame())
-    most = min(_KNOT_ROWS, max(IN_MEMORY_CELLS // len(names), 1000))
-    return scan(source, Collect(source, names, max(-(-count_rows(source) // most), 1)))
+def with_knots(source: Source, spec: ModelSpec, splitter: Splitter) -> ModelSpec:
+    """Place the knots that were not given, by the rows that will be fitted. It costs a scan.
+
+    A curve that nobody asked for goes, if its column has too few values to bend.
+    """
+    if not (unplaced := [variable for variable in spec.curves() if not variable.knots]):
+        return spec
+    names = [variable.read_as for variable in unplaced]
+    share = min(_KNOT_ROWS, max(IN_MEMORY_CELLS // len(names), 1000)) / max(count_rows(source), 1)
+    rows, variables = scan(source, RandomRows(source, names, share, splitter)), dict(spec.variables)
+    for variable in unplaced:
+        knots = knots_at_quantiles(floats(rows.column(variable.read_as)), variable.df)
+        variables[variable.name] = replace(variable, knots=knots)
+        if len(knots) < 3 and not variable.named:
+            del variables[variable.name]
+    return replace(spec, variables=variables, terms=[t for t in spec.terms if t[0] in variables])

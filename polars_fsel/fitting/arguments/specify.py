@@ -36,7 +36,7 @@ def specify(
     also: Sequence[object] = (),
     executor: Executor | None = None,
 ) -> tuple[Source, ModelSpec]:
-    """Resolve a model call. `also` has terms to add to the features. Only curves cost a scan."""
+    """Resolve a model call. `also` has terms to add to the features."""
     schema = common_schema(frame)
     listed, also = as_terms(features, schema), as_terms(also, schema)
     products = [item for item in listed + also if isinstance(item, Interaction)]

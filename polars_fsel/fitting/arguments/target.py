@@ -52,6 +52,8 @@ def class_family(source: Source, counts: Mapping[Any, int], options: Options) ->
     assert source.target is not None
     target, family = Variable.of(source, source.target), options.family
     classes: list[Any] = target.sorted_levels(counts) if target.text else sorted(counts)
+    if source.dtypes[source.target].is_decimal():
+        classes = list(map(float, classes))
     if len(classes) > 2 and family == "binomial":
         raise _not_classes(target.label, family, classes)
     if len(classes) > max(sum(counts.values()) / 2, 2):
@@ -73,7 +75,7 @@ def check_family_options(family: Family, options: Options) -> None:
         raise ArgumentError(
             f"`positive_class` is for a binomial model, and this one is {family.name}"
         )
-    if not family.estimates_variance and (options.sigma2 is not None or options.engine == "polars"):
+    if not family.is_least_squares and (options.sigma2 is not None or options.engine == "polars"):
         option = "`sigma2`" if options.sigma2 is not None else 'engine="polars"'
         raise ArgumentError(
             f"{option} is for least squares, and this model is {family.name}. Leave it out, or "

@@ -67,7 +67,7 @@ def coefficient_table(
         "term": pl.Series(["intercept"] * design.intercept + labels, dtype=pl.String),
         "estimate": slopes,
         "std_error": error,
-        "t" if family.estimates_variance else "z": ratio,
+        "t" if family.is_least_squares else "z": ratio,
         "p_value": np.exp(log_p),
         "lower": slopes - reach * error,
         "upper": slopes + reach * error,

@@ -110,7 +110,7 @@ _OTHER_COLUMNS = (
 @np.errstate(all="ignore")
 def evaluate(criterion: Criterion, deviance: Array, p: Array, context: CriterionContext) -> Array:
     """NaN where undefined, as for least squares with no residual degrees of freedom."""
-    defined = (p < context.n) | (not context.family.estimates_variance)
+    defined = (p < context.n) | (not context.family.is_least_squares)
     if isinstance(criterion, str):
         values = FORMULAS[criterion](deviance, p, context)
         return values if criterion == "r2" else np.where(defined, values, np.nan)
@@ -159,7 +159,7 @@ def check_criterion(criterion: Criterion, *also: str) -> None:
 
 
 def suited(criteria: Iterable[str], family: Family) -> list[str]:
-    return [c for c in criteria if family.estimates_variance or c not in _OF_LEAST_SQUARES]
+    return [c for c in criteria if family.is_least_squares or c not in _OF_LEAST_SQUARES]
 
 
 def require_suited(criterion: Criterion, family: Family) -> None:

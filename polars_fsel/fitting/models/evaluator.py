@@ -117,7 +117,7 @@ class Evaluator:
         if criterion == "press":
             return LeaveOneOutScorer(fitter)
         if criterion == "cv":
-            return HeldOutScorer([*map(fitter.on_split, self.splitter.splits(fitter.blocks))])
+            return HeldOutScorer(self.splitter.for_each_split(fitter.blocks, fitter.on_split))
         if criterion == "validation":
             if not fitter.held_out_size[0]:
                 raise ArgumentError("the criterion `validation` needs rows in `validation=`")

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from polars_fsel.core.numerics import Array
+from polars_fsel.fitting.arguments.candidates import Candidates
 from polars_fsel.fitting.models.fitter import NO_TERMS, Fit, Fitter, Moves
 from polars_fsel.stats.families import Family
 
@@ -32,22 +33,28 @@ class TermTests(NamedTuple):
         return np.where((self.df == 0) | (self.change == 0), 0.0, log_p)
 
 
+def _needing(candidates: Candidates, terms: Sequence[int]) -> dict[int, list[int]]:
+    """For each term, the others that it is part of: its interactions, and its curves."""
+    needing: dict[int, list[int]] = {term: [] for term in terms}
+    for term in terms:
+        for part in (*candidates.parents[term], candidates.lines.get(term)):
+            if part in needing:
+                needing[part].append(term)
+    return needing
+
+
 def drop_each(
     fitter: Fitter, terms: Sequence[int], wanted: Callable[[Fit, Moves], Array] | None = None
 ) -> TermTests:
-    """A term that interactions need is tested without those, as in a type II analysis.
+    """A term that is part of others is tested without those, as in a type II analysis.
 
     A move that is left unsettled counts at its bound.
     """
-    fit, parents = fitter.start(terms), fitter.candidates.parents
+    fit, needing = fitter.start(terms), _needing(fitter.candidates, terms)
     deviance, residual_df = (
         fit.deviance,
         fitter.n * fitter.family.outputs - fitter.intercept - fit.rank,
     )
-    needing: dict[int, list[int]] = {term: [] for term in terms}
-    for term in terms:
-        for parent in parents[term]:
-            needing[parent].append(term)
     together: dict[frozenset[int], list[int]] = {}
     for place, term in enumerate(terms):
         together.setdefault(frozenset(needing[term]), []).append(place)
@@ -73,10 +80,10 @@ def term_table(fitter: Fitter, terms: Sequence[int], wald: Array | None) -> pl.D
     if wald is None:
         tests = drop_each(fitter, terms)
     else:  # Beside its interactions, a term's own columns test nothing of interest.
-        needed = np.isin(terms, [parent for term in terms for parent in candidates.parents[term]])
+        needed = np.array(list(map(bool, _needing(candidates, terms).values())), bool)
         tests = TermTests(np.where(needed, np.nan, wald[0]), wald[1].astype(np.int64), np.nan, 0)
     name, statistic = "likelihood ratio" if wald is None else "Wald", tests.change / family.scale
-    if family.estimates_variance:
+    if family.is_least_squares:
         name, statistic = (
             "F",
             tests.change / tests.df / np.divide(tests.deviance, tests.residual_df),

@@ -90,7 +90,7 @@ def discover(
         n=fitter.n,
         path=path,
         excluded=excluded_table(candidates.set_aside | excluded),
-        **candidates.selected(chosen),
+        **candidates.selected(chosen, fitter.family.name),
     )
 
 
@@ -100,7 +100,7 @@ def _size(fitter: Fitter, terms: Sequence[int]) -> int:
 
 def _is_ample(fitter: Fitter, terms: Sequence[int]) -> bool:
     """F tests are exact. Likelihood ratios need several informative rows for each parameter."""
-    if fitter.family.estimates_variance:
+    if fitter.family.is_least_squares:
         return _size(fitter, terms) <= 0.6 * fitter.n
     return _size(fitter, terms) <= min(fitter.informative_rows / 4, MAX_PARAMETERS - MAX_CLASSES)
 
@@ -116,9 +116,10 @@ def _undecided(scale: float, fit: Fit, moves: Moves) -> Array:
 def _in_full_model(fitter: Fitter, terms: Sequence[int]) -> tuple[Array, list[int]] | None:
     """The p-values, and the places of terms that add nothing; None if the tests would mislead."""
     tests, inflation = drop_each(fitter, terms, partial(_undecided, fitter.family.scale)), 1.0
-    if not fitter.family.estimates_variance:
+    if not fitter.family.is_least_squares:
         # Likelihood ratios swell as the parameters use up the rows that are still in doubt (Sur,
-        # Chen and Candès, 2019). An even coin has a deviance of 4 ln 2 for each informative row.
+        # Chen and Candès, 2019). Tosses of an even coin have a deviance of 2 ln 2 each, and half
+        # of them count as informative.
         rows = fitter.informative_rows
         if fitter.family.classes:
             rows = min(rows, tests.deviance / (4 * math.log(2)) * fitter.n / fitter.weight)

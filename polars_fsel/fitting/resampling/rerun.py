@@ -1,25 +1,32 @@
 """Running a function again on each fold's training rows, and testing its choice on the rest."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Executor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars.selectors as cs
 
 from polars_fsel.core.arguments import pick
 from polars_fsel.core.columns import Data, roots_of
-from polars_fsel.core.errors import ArgumentError, ArgumentTypeError, ColumnNotFoundError, reordered
+from polars_fsel.core.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    ColumnNotFoundError,
+    NothingToLearn,
+    listing,
+    reordered,
+)
 from polars_fsel.core.limits import MAX_SQUARE
-from polars_fsel.fitting.arguments.options import ModelOptions, Options
+from polars_fsel.fitting.arguments.options import Options
 from polars_fsel.fitting.fits import fit
 from polars_fsel.fitting.resampling.held_out import BlockErrors, ErrorScan
 from polars_fsel.fitting.resampling.time_check import refuse_series
 from polars_fsel.fitting.search.result import SearchResult
 from polars_fsel.results.model import LinearModel
-from polars_fsel.results.selection import Selection
+from polars_fsel.results.selection import ModelInputs, Selection
 from polars_fsel.scan.parts import common_schema, conformed, map_parts
-from polars_fsel.scan.splitters import in_runs
+from polars_fsel.scan.splitters import Split, in_runs
 from polars_fsel.stats.families import Family
 from polars_fsel.stats.metrics import ErrorSums
 
@@ -41,7 +48,7 @@ class FoldResult(NamedTuple):
 
 def rerun(
     data: Data, select: Callable[..., Selection], folding: Options, executor: Executor | None
-) -> Iterator[FoldResult]:
+) -> list[FoldResult]:
     data = conformed(data)
     # A first run on all the rows shows what the model reads, and so which rows can be dealt.
     schema, whole = common_schema(data), _run(select, data)
@@ -49,68 +56,70 @@ def rerun(
     hidden = cs.by_name([name for name in ids if name in whole._candidates])
     if not set(ids).isdisjoint(whole._candidates):  # It took the fold or group for a feature.
         whole = _run(select, map_parts(data, lambda part: part.drop(hidden)))
-    assert whole._inputs is not None
-    if folding.is_random:
-        refuse_series(data, whole._inputs.target, executor)
-    inputs, family = whole._inputs, _family_options(data, whole, folding, executor)
-    if folding.exposure is not None:
-        inputs = inputs._replace(exposure=folding.exposure)
+    inputs, searched = (
+        _inputs(whole, folding),
+        [whole.model] if isinstance(whole, SearchResult) else [],
+    )
     try:
-        classes = family["family"] in ("binomial", "multinomial")
+        family = (searched[0] if searched else _fit(data, inputs, [], executor))._family
+        inputs = inputs._replace(family=family.name)
+        if folding.is_random:
+            refuse_series(data, inputs.target, executor)
+        classes = bool(family.classes) and not family.is_least_squares
         rows = ErrorScan.of(data, inputs, folding, executor, classes=classes)
     except ColumnNotFoundError:
         raise ArgumentError(_CHANGED) from None
-    searched = [whole.model] if isinstance(whole, SearchResult) else []
     blocks = rows.errors(searched, seen=True)
     if searched and not _left_values_alone(searched[0], blocks.values()):
         raise ArgumentError(_CHANGED)
-
     labels = list(blocks)
-    for split in rows.splitter.splits(labels):
+
+    def without(split: Split) -> FoldResult:
         training = rows.only(in_runs(labels, split.training))
         training = map_parts(training, lambda part: part.drop(hidden))
+        empty = _fit(training, inputs, [], executor)
+        if absent := [value for value in family.classes if value not in empty.classes]:
+            raise NothingToLearn(f"no row has {listing(absent)} in the target. Merge rare classes")
         selection = _run(select, training)
-        model = _model(selection, training, family, executor)
-        empty = fit(
-            training, inputs.target, [], executor=executor, **family | {"weights": inputs.weights}
-        )
+        model = _model(selection, training, inputs, executor)
         tested = rows.errors([empty] if model is None else [empty, model])
         if {k: v.checksum for k, v in tested.items()} != {k: v.checksum for k, v in blocks.items()}:
             raise reordered()
         held = zip(*(tested[label].of_models for label in in_runs(labels, split.test)), strict=True)
         baseline, *own = (sum(sums, ErrorSums()) for sums in held)
-        yield FoldResult(
-            split.name, selection.features, empty._family, next(iter(own), None), baseline
-        )
+        return FoldResult(split.name, selection.features, family, next(iter(own), None), baseline)
+
+    return rows.splitter.for_each_split(labels, without)
 
 
-def _family_options(
-    data: Data, whole: Selection, given: Options, executor: Executor | None
-) -> ModelOptions:
-    """The family of a search's model, or of the model that a filter's choice is judged by."""
-    if isinstance(whole, SearchResult):
-        require_same_family(whole, given)
-        assert whole._inputs is not None
-        return {"family": whole.model.family, "exposure": whole._inputs.exposure}
+def _inputs(whole: Selection, given: Options) -> ModelInputs:
+    """What the selection's model reads. A filter has no family, and takes the one given."""
     assert whole._inputs is not None
-    try:
-        empty = fit(
-            data,
-            whole._inputs.target,
-            [],
-            family=given.family,
-            exposure=given.exposure,
-            executor=executor,
-        )
-    except ColumnNotFoundError:
-        raise ArgumentError(_CHANGED) from None
-    return {"family": empty.family, "exposure": given.exposure}
+    if whole._inputs.family == "auto":
+        return whole._inputs._replace(family=given.family, exposure=given.exposure)
+    require_same_family(whole._inputs.family, given)
+    return whole._inputs
 
 
-def require_same_family(result: SearchResult, given: Options) -> None:
-    if given.family not in ("auto", result.model.family) or given.exposure is not None:
+def _fit(
+    data: Data, inputs: ModelInputs, features: Sequence[Any], executor: Executor | None
+) -> LinearModel:
+    return fit(
+        data,
+        inputs.target,
+        features,
+        weights=inputs.weights,
+        intercept=inputs.intercept,
+        family=inputs.family,
+        exposure=inputs.exposure,
+        executor=executor,
+    )
+
+
+def require_same_family(family: str, given: Options) -> None:
+    if given.family not in ("auto", family) or given.exposure is not None:
         raise ArgumentError(
-            f"the search has its own family, {result.model.family}. Give `family` and `exposure` "
+            f"the search has its own family, {family}. Give `family` and `exposure` "
             "to the search; here they are for judging a filter's choice"
         )
 
@@ -130,7 +139,7 @@ def _run(select: Callable[..., Selection], data: Data) -> Selection:
 
 
 def _model(
-    selection: Selection, training: Data, family: ModelOptions, executor: Executor | None
+    selection: Selection, training: Data, inputs: ModelInputs, executor: Executor | None
 ) -> LinearModel | None:
     """None if a filter has chosen so much that a fit would only reproduce the training rows."""
     if isinstance(selection, SearchResult):
@@ -138,9 +147,7 @@ def _model(
     assert selection._inputs is not None
     if len(selection.features) + 1 >= min(selection.n, MAX_SQUARE):
         return None
-    model = fit(
-        training, selection._inputs.target, selection._inputs.features, executor=executor, **family
-    )
+    model = _fit(training, inputs, selection._inputs.features, executor)
     return model if model.n_params < model.n * model._family.outputs else None
 
 

@@ -26,7 +26,7 @@ from polars_fsel.fitting.search.result import SearchResult, run_search
 from polars_fsel.results.selection import Selection
 from polars_fsel.results.validation import Validation
 from polars_fsel.scan.driver import scan
-from polars_fsel.scan.splitters import DEFAULT_FOLDS, in_runs
+from polars_fsel.scan.splitters import DEFAULT_FOLDS, Split, in_runs
 from polars_fsel.scan.time_folds import Gap
 from polars_fsel.stats.families import FamilyName
 from polars_fsel.stats.metrics import ErrorSums
@@ -42,7 +42,7 @@ def validate(
     folds: int | IntoColumn = DEFAULT_FOLDS,
     groups: IntoColumn | None = None,
     order_by: IntoColumn | Literal[False] | None = None,
-    gap: Gap = 0,
+    gap: Gap | None = None,
     seed: int = 0,
     family: FamilyName = "auto",
     exposure: IntoColumn | None = None,
@@ -69,7 +69,8 @@ def validate(
         A column of times: each fold then trains on the past, and tests on what follows. A search's
         own is used again. Random folds are refused for a series in time, unless this is False.
     gap
-        How many rows, or how long, to leave out before each test: 12, "30d" or a `timedelta`.
+        How many rows, or how long, to leave out before each test: 12, "30d" or a `timedelta`. By
+        default the search's own, or none.
     seed
         It decides random folds.
     family
@@ -90,11 +91,17 @@ def validate(
     >>> df.fsel.validate(df.fsel.stepwise("y"), folds=5).frequency.rows()
     [('a', 1.0)]
     """
+    if isinstance(search, SearchResult) and search._request is not None:
+        own = search._request.options
+        if order_by is None and groups is None and not isinstance(folds, str | pl.Expr):
+            order_by = own.order_by
+        if gap is None and isinstance(order_by, str | pl.Expr):
+            gap = own.gap
     options = Options(
         folds=folds,
         groups=groups,
         order_by=order_by,
-        gap=gap,
+        gap=gap or 0,
         seed=seed,
         family=family,
         exposure=exposure,
@@ -165,7 +172,7 @@ def _summary(folds: Iterable[FoldResult]) -> Validation:
 def _of_result(
     data: ModelData, result: SearchResult, folding: Options, executor: Executor | None
 ) -> Iterable[FoldResult]:
-    require_same_family(result, folding)
+    require_same_family(result.model.family, folding)
     if result._request is None or result._request.lost:
         lost = "its search, in a file" if result._request is None else result._request.lost
         raise ArgumentError(f"this result does not keep {lost}; give `validate` a function")
@@ -185,7 +192,7 @@ def _of_result(
         raise ArgumentError("this result is of cross-products; give `validate` those, with folds")
 
     if folding.is_random:
-        folding = replace(folding, **own.fold_columns, order_by=own.order_by, gap=own.gap)  # type: ignore[arg-type]
+        folding = replace(folding, **own.fold_columns)  # type: ignore[arg-type]
     # The search's own column of folds, groups or times is no feature, even if others are asked for.
     others = any(
         folding.columns.get(role) is not own.columns[role]
@@ -196,6 +203,7 @@ def _of_result(
         or request.criterion in FROM_ROWS
         or own.family != "gaussian"
         or own.validation is not None
+        or request.has_curves  # Each fold must place its own knots.
     ):
         return rerun(
             data, partial(run_search, request=request, executor=executor), folding, executor
@@ -224,19 +232,22 @@ def _from_one_scan(
 ) -> list[FoldResult]:
     """Least squares, whose cross-products serve every fold. Only the absolute errors need rows."""
     evaluator = request.prepare(data, executor, folded=True)
-    whole, results, models = evaluator.fitter, [], []
+    whole, models = evaluator.fitter, []
     assert isinstance(whole, LeastSquares)
-    for split in evaluator.splitter.splits(whole.blocks):
+
+    def without(split: Split) -> FoldResult:
         fitter = whole.on_split(split, screen_again=True)
         terms = choose(replace(evaluator, fitter=fitter), request).terms
         fit, (n, weight) = fitter.fit(terms), fitter.held_out_size
         loss = fit.held_out_loss()
-        errors = ErrorSums(n, np.nan, weight, loss, loss, np.nan, spread=np.nan)
+        errors = ErrorSums(n, np.nan, weight, loss, loss, np.nan, tss=np.nan)
         empty = ErrorSums(n, 0, weight, fitter.fit([]).held_out_loss())
-        features = [fitter.candidates.names[term] for term in terms]
-        results.append(FoldResult(split.name, features, whole.family, errors, empty))
         if whole.rows is not None:
             models.append((in_runs(whole.blocks, split.test), fitter.predictor(fit)))
+        features = [fitter.candidates.names[term] for term in terms]
+        return FoldResult(split.name, features, whole.family, errors, empty)
+
+    results = evaluator.splitter.for_each_split(whole.blocks, without)
     if whole.rows is None:
         return results
     scanned = scan(whole.rows.source, FoldErrorReducer(*whole.rows, whole.family, models))

@@ -9,7 +9,7 @@ from polars_fsel.core.columns import IntoColumn
 from polars_fsel.core.errors import ArgumentError, check_count
 from polars_fsel.fitting.arguments.options import Options
 from polars_fsel.fitting.arguments.stand_in import ModelData
-from polars_fsel.fitting.arguments.terms import IntoTerms
+from polars_fsel.fitting.arguments.terms import Curve, IntoTerms
 from polars_fsel.fitting.models.criteria import Criterion, check_criterion
 from polars_fsel.fitting.models.evaluator import Evaluator
 from polars_fsel.fitting.prepare import prepare
@@ -67,6 +67,12 @@ class SearchRequest:
             folded=folded or self.criterion == "cv",
             all_pairs=self.search.needs_all_pairs,
         )
+
+    @property
+    def has_curves(self) -> bool:
+        items = [*(self.features or []), *self.include, *(self.search.start or [])]
+        shown = any(isinstance(item, str) and item.startswith("curve(") for item in items)
+        return self.options.curves or shown or any(isinstance(item, Curve) for item in items)
 
     def without_rows(self) -> "SearchRequest":
         """What a result may hold."""

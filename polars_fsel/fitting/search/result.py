@@ -108,7 +108,7 @@ def run_search(data: ModelData, request: SearchRequest, executor: Executor | Non
         n=fitter.n,
         path=pl.DataFrame({**details, **table, "chosen": chosen}, nan_to_null=True),
         excluded=model.excluded,
-        **candidates.selected(choice.terms),
+        **candidates.selected(choice.terms, model.family),
         model=model,
         criterion=name,
         stop_reason=path.stop_reason,

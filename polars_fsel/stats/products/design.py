@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from polars_fsel.core.errors import DataError, listing
+from polars_fsel.core.errors import DataError, NothingToLearn, listing
 from polars_fsel.core.numerics import EPSILON, Array
 from polars_fsel.stats.products.cross_products import CrossProducts
 from polars_fsel.stats.products.terms import (
@@ -179,7 +179,7 @@ def require_rows(products: CrossProducts) -> None:
         varied += products.origins[target] != 0
     if not varied:
         label = products.spec.variables[target].label
-        raise DataError(f"the target {label!r} is constant, so there is nothing to explain")
+        raise NothingToLearn(f"the target {label!r} is constant, so there is nothing to explain")
 
 
 def require_two_classes(products: CrossProducts) -> None:

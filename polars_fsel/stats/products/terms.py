@@ -54,6 +54,8 @@ class Variable:
     line: str | None = None
     """For a curve, the variable that it is a function of. That one is read in its place."""
     knots: tuple[float, ...] = ()
+    df: int = field(default=0, compare=False)
+    """How many columns a curve is to have, until its knots are placed."""
 
     @property
     def read_as(self) -> str:
@@ -127,7 +129,8 @@ class Variable:
         if self.roots is not None and self.expression is None:
             raise DataError(
                 f"{self.name!r} was an expression, and files store none. Make it a column with "
-                "`with_columns` before you fit, or add fresh cross-products made with it"
+                "`with_columns` before you fit. To stored cross-products you can also add fresh "
+                "ones that were made with it"
             )
         self.require_row_by_row("predict")
         values = col(self.name) if self.expression is None else self.expression

@@ -28,7 +28,7 @@ def _sums(family: Family, solution: Solution, terms: Array, chunk: Chunk) -> Sum
     return weights @ pearson, weights @ (squares - counts), weights @ means**2
 
 
-def _least(chunk: Chunk) -> Sums:
+def _saturated(chunk: Chunk) -> Sums:
     counts, weights, _ = chunk.observed
     return (2 * weights @ (counts + special.gammaln(counts + 1) - special.xlogy(counts, counts)),)
 
@@ -37,9 +37,9 @@ def fitted_poisson(
     solver: Solver, start: Callable[[], SteppingFit], dispersion: float | str
 ) -> Poisson:
     """The family with its constant, and the dispersion that was given or that the rows show."""
-    ((least,),) = solver.likelihood.passes.run([_least], list)
+    ((saturated,),) = solver.likelihood.passes.run([_saturated], list)
     if not isinstance(dispersion, str):
-        return Poisson(least=least, dispersion=float(dispersion))
+        return Poisson(saturated=saturated, dispersion=float(dispersion))
     design = solver.design
     # Weights above 1 stand for several rows each.
     rows = max(design.n, design.weight)
@@ -48,8 +48,8 @@ def fitted_poisson(
         terms = _evident_terms(solver, start(), rows)
     estimate, score, df = _pearson(solver, terms, rows)
     if estimate > _LEAST and score > _CLEAR:
-        return Poisson(least=least, dispersion=estimate, dispersion_df=df)
-    return Poisson(least=least)
+        return Poisson(saturated=saturated, dispersion=estimate, dispersion_df=df)
+    return Poisson(saturated=saturated)
 
 
 def _pearson(solver: Solver, terms: list[int], rows: float) -> tuple[float, float, float]:

@@ -112,7 +112,7 @@ def _separation(
     if fit.deviance == 0 and likelihood.family.classes:
         names = term_names(solver.design.terms)
         return np.ones(len(sizes), bool), [names[term] for term in terms]
-    if not fit.is_suspect or not (directions := _endless_directions(fit)).size:
+    if not fit.is_suspect or not (directions := _separating_directions(fit)).size:
         return np.zeros(len(sizes), bool), []
     moved = (
         np.abs(coordinates.to_model(directions)).max(axis=1)[int(likelihood.intercept) :] * sizes
@@ -121,7 +121,7 @@ def _separation(
     return responsible, _names(solver, terms, responsible, coordinates.coefficients(fit))
 
 
-def _endless_directions(fit: Newton) -> Array:
+def _separating_directions(fit: Newton) -> Array:
     """As columns, the directions in which only rows that are fitted perfectly would move."""
     assert fit.factor is not None
     matrix = fit.factor.T @ fit.factor

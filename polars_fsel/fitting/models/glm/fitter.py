@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import numpy as np
 import polars as pl
 
-from polars_fsel.core.errors import DataError, listing
+from polars_fsel.core.errors import NothingToLearn, listing
 from polars_fsel.core.limits import check_parameters
 from polars_fsel.core.numerics import Array
 from polars_fsel.fitting.models.coefficients import coefficient_table, predictor_of
@@ -22,12 +22,13 @@ from polars_fsel.fitting.models.glm.fits import GlmFit, SteppingGlmFit
 from polars_fsel.fitting.models.glm.group_lasso import lasso_points
 from polars_fsel.fitting.models.glm.held_out import HeldOutRows
 from polars_fsel.fitting.models.glm.likelihood import Likelihood
-from polars_fsel.fitting.models.glm.passes import HELD_CELLS, Blocks, Passes
+from polars_fsel.fitting.models.glm.passes import Blocks, Passes
 from polars_fsel.fitting.models.glm.solver import Solution, Solver
 from polars_fsel.fitting.models.glm.subsets import Subsets
 from polars_fsel.fitting.models.least_squares.fits import LeastSquaresFit
 from polars_fsel.fitting.models.least_squares.fitter import LeastSquares
 from polars_fsel.results.model import Estimates
+from polars_fsel.scan.collect import IN_MEMORY_CELLS
 from polars_fsel.scan.splitters import Split, in_runs
 from polars_fsel.stats.families import Family
 from polars_fsel.stats.products.design import Design
@@ -64,7 +65,7 @@ class Glm:
         runs = _runs(design)
         cells = self.n * copies * (runs[-1] + 3)
         self._hold = rows.source.is_in_memory and cells <= max(
-            HELD_CELLS, 3 * self.n * (len(design.codings) + 3)
+            IN_MEMORY_CELLS, 3 * self.n * (len(design.codings) + 3)
         )
         passes = Passes(
             rows, partial(ChunkEncoder, rows.source, design, family), self.n, hold=self._hold
@@ -72,11 +73,14 @@ class Glm:
         likelihood = Likelihood(
             passes, family, self.n, np.append(self.widths, 1), runs, intercept=design.intercept
         )
-        if absent := [
-            c for c, total in zip(family.classes, likelihood.totals, strict=False) if not total
-        ]:
-            raise DataError(
-                f"every row of {listing(absent)} in the target is held out at once, which leaves "
+        if not likelihood.totals.all():
+            absent = (
+                listing(compress(family.classes, likelihood.totals == 0))
+                if family.classes
+                else "a count"
+            )
+            raise NothingToLearn(
+                f"every row with {absent} in the target is held out at once, which leaves "
                 "none to fit. Merge rare classes, or change the folds"
             )
         self._solver, self.null_deviance = Solver(likelihood, design), likelihood.null_deviance

@@ -10,9 +10,9 @@ from typing import Generic, Protocol, TypeVar
 
 from polars_fsel.core.errors import reordered
 from polars_fsel.scan.batch import Batch, checksum_of
-from polars_fsel.scan.collect import Collect
 from polars_fsel.scan.driver import scan
 from polars_fsel.scan.reducer import Sums, TaskReducer, add_sums
+from polars_fsel.scan.sampling import RandomRows
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.splitters import Splitter
 from polars_fsel.scan.threads import thread_count, threaded
@@ -22,7 +22,6 @@ C_co = TypeVar("C_co", covariant=True)
 R = TypeVar("R")
 
 
-HELD_CELLS = 16_000_000  # So many values are few enough to keep in memory.
 _SAMPLE_CELLS = 8_000_000
 _CHUNK_ROWS = 10_000
 _THREADED_WORK = 2_000_000  # Fewer multiplications than this do not repay the handover.
@@ -128,7 +127,9 @@ class Passes(Generic[C]):
         stride = self._n * (encoder.width + len(encoder.columns)) // _SAMPLE_CELLS
         if stride < 2:
             return None
-        source = source.in_memory(scan(source, Collect(source, encoder.columns, stride)).rows)
+        source = source.in_memory(
+            scan(source, RandomRows(source, encoder.columns, 1 / stride)).rows
+        )
         return Passes(
             Blocks(source, Splitter(), frozenset()), self._encoder, self._n // stride, hold=True
         )
