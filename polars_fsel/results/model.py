@@ -322,7 +322,9 @@ class LinearModel(Summarised):
             lines += wrapped(
                 "Separation (some rows are predicted perfectly) by:", self.separated, 12
             )
-            lines.append("  A weak prior keeps those estimates finite.")
+            lines.append(
+                "  A weak prior keeps those estimates finite. The criteria are from before it."
+            )
         unestimated = self.coefficients.filter(pl.col("estimate").is_null())
         if aliased := unestimated["term"].unique(maintain_order=True).to_list():
             lines += wrapped("Aliased (explained by other columns): ", aliased)

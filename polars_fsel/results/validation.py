@@ -31,6 +31,7 @@ class Validation(Summarised):
     """`fold`, its held-out `n`, `mse`, `features` chosen without it, `loss` and `baseline`."""
     reason: str | None = None
     """Why there is no loss, if there is none."""
+    _timing: str = ""
 
     def plot(self) -> "alt.TopLevelMixin":
         """An Altair chart of how often each feature was chosen."""
@@ -50,10 +51,12 @@ class Validation(Summarised):
             others = [
                 f"{metric} {number(value)}" for metric, value in row.items() if value is not None
             ]
+            worse = self.loss is not None and self.loss > self.baseline
             lines = [
                 f"Mean {name} {number(self.loss)} +/- {number(self.std_error)}, with the "
                 f"selection repeated in {self.folds.height} folds",
-                f"With no features: {number(self.baseline)}",
+                *[self._timing] * bool(self._timing),
+                f"With no features: {number(self.baseline)}" + ", which is better" * worse,
                 *(wrapped("Held out:", others) if others else []),
             ]
         return "\n".join([*lines, *text_table(self.frequency, ".frequency")])

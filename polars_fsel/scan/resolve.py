@@ -1,6 +1,6 @@
 """From a call's arguments to its columns, before any row is read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 
@@ -33,12 +33,14 @@ def resolve(
     target_kinds: Sequence[Kind] | None = ANY_KIND,
     also: Sequence[IntoColumn] = (),
     group_by: IntoColumns | None = None,
+    unreserved: Collection[str] = (),
     roles: Mapping[str, IntoColumn] | None = None,
     executor: Executor | None = None,
 ) -> Source:
     """Check and name the target, the features, and the columns in other `roles`.
 
     `also` names features beyond `features`. `target_kinds=None` makes the target optional.
+    The columns of the `unreserved` roles are features all the same.
     """
     schema = common_schema(data)
     if executor is not None and not callable(getattr(executor, "submit", None)):
@@ -63,8 +65,10 @@ def resolve(
         for column in columns:
             require_kind(column.name, column.dtype, ANY_KIND, f"the `{role}` column")
     # A feature that weights or a hold-out rule are computed from is still a feature.
-    rules = [c for role in ("weights", "validation", "order_by") for c in role_picks.get(role, [])]
-    keys = [c for c in others if c.expression is None or not any(c is rule for rule in rules)]
+    rules = [c for role in ("weights", "validation") for c in role_picks.get(role, [])]
+    free = [c for c in rules if c.expression is not None]
+    free += [c for role in unreserved for c in role_picks.get(role, [])]
+    keys = [c for c in others if not any(c is column for column in free)]
     reserved = set(roots_of(column.given for column in keys))
 
     picks = pick(features, schema, reserved) + pick(also, schema, reserved)

@@ -68,7 +68,8 @@ class TimeFolds(Splitter):
         ]
         if not len(times) or (folds and len(pairs) < 2):
             raise DataError(
-                f"{column!r} has too few times to train on the past, with a gap of {gap!r}"
+                f"{column!r} has too few times to train on the past, with a gap of {gap!r}. "
+                "Two folds must have rows before their gap: give a shorter one, or more `folds`"
             )
 
         cuts = sorted({*chain.from_iterable(pairs), *limits})
@@ -142,11 +143,17 @@ def _training_ends(source: Source, column: str, gap: Gap, starts: list[float]) -
     if not isinstance(gap, str | timedelta):
         latest = scan(source, _LatestReducer(column, starts, gap))
         return [min(own.tolist(), default=start) for own, start in zip(latest, starts, strict=True)]
-    times = pl.Series(starts).cast(dtype := source.dtypes[column])
+    if not (dtype := source.dtypes[column]).is_temporal():
+        return [start - int(str(gap).removesuffix("i")) for start in starts]
+    times = pl.Series(starts).cast(dtype)
     try:
         if dtype == pl.Date:  # A part of a day would be lost.
             times = times.cast(pl.Datetime)
         ends = times.dt.offset_by(f"-{gap}") if isinstance(gap, str) else times - gap
+        if dtype == pl.Date and (times - ends < timedelta(days=1)).any():
+            raise ArgumentError(
+                f'a `gap` of {gap!r} is under a day, and {column!r} has dates. A month is "1mo"'
+            )
         return ends.cast(dtype).to_physical().to_list()
     except pl.exceptions.PolarsError as error:
         raise ArgumentError(

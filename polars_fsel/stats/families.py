@@ -74,7 +74,7 @@ class Family(ABC):
             raise DataError(
                 f"the target {target!r} has {listing(unknown)} in the rows to be tested, but the "
                 f"model was fitted to {listing(self.classes)}. "
-                "Merge rare classes, or leave their rows out"
+                "Spell the classes alike, or merge those too rare to be in both"
             )
         return np.array([positions[value] for value in values], np.float64)[codes]
 

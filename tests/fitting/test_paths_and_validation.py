@@ -271,3 +271,9 @@ def test_a_discovery_is_judged_by_its_own_kind_of_model(options):
         for s in (fsel.discover, fsel.stepwise)
     )
     assert a.loss == approx(b.loss)
+
+
+def test_a_function_that_ignores_its_rows_is_refused():
+    df = mixed()
+    with pytest.raises(fsel.ArgumentError, match="more rows than it was given"):
+        df.fsel.validate(lambda rows: df.fsel.shortlist("y"))

@@ -130,6 +130,7 @@ def test_random_folds_would_flatter_a_forecast():
         ({"order_by": True}, "a column, or False"),
         ({"order_by": "day", "groups": "a"}, "its own folds"),
         ({"order_by": "day", "gap": "soon"}, "30d"),
+        ({"order_by": "day", "gap": "1m"}, "1mo"),
         ({"order_by": "day", "gap": -1}, "at least 0"),
         ({"order_by": "day", "gap": "-1d"}, "negative"),
         ({"order_by": "day", "gap": "1y"}, "too few times"),
@@ -165,3 +166,16 @@ def test_a_search_keeps_its_gap_unless_another_is_given():
         for o in ({}, {"order_by": "day"}, {"gap": 20}, {"gap": 0})
     ]
     assert losses[0] == approx(losses[1]) == losses[2] != losses[3]
+
+
+def test_a_panel_is_guarded_and_its_gap_can_be_in_years():
+    df = dataset("AER", "Grunfeld").with_columns(y=pl.col("invest").shift(-5).over("firm"))
+    dated = df.with_columns(year=pl.date("year", 1, 1))
+    with pytest.raises(fsel.DataError, match="order_by='year'"):
+        dated.fsel.validate(dated.fsel.stepwise("y", "value"))
+    by_number, by_date = (
+        rows.fsel.validate(rows.fsel.stepwise("y", "value"), order_by="year", gap=gap, folds=3)
+        for rows, gap in [(df, "5i"), (dated, "5y")]
+    )
+    assert by_number.loss == approx(by_date.loss)
+    assert "trained on the past, with a gap of 5y" in repr(by_date)

@@ -61,7 +61,7 @@ def test_complete_separation_is_named_and_ends_the_search():
     assert result.model.separated == ["x"]
     assert "Separation" in repr(result)
     assert df.select(result.model.classify())["class"].to_list() == df["y"].to_list()
-    assert df.select(result.model.predict().is_between(0.001, 0.999).all()).item()
+    assert df.select(result.model.predict().is_between(1e-5, 1 - 1e-5).all()).item()
 
 
 @pytest.mark.parametrize("far", [60, 1e4, 1e6])
@@ -198,3 +198,10 @@ def test_separation_beside_huge_uncentred_columns_converges():
         df = pl.DataFrame({"x": shifted, "g": rare, "s": signal, "y": codes.astype(str)})
         plain, model = (df.fsel.fit("y", ["x:g", "s"], intercept=i) for i in (True, False))
         assert model.deviance == approx(plain.deviance, 1e-3)
+
+
+def test_the_prior_yields_to_a_skewed_column_that_separates():
+    df = dataset("AER", "CreditCard")
+    model = df[:1000].fsel.fit("card", ["expenditure", "reports"])
+    assert model.separated == ["expenditure"]
+    assert model.score(df[1000:])["log_loss"][0] < 0.07

@@ -53,6 +53,12 @@ class ModelOptions(ScanOptions, total=False):
     sigma2: float | None
 
 
+# Names that people try, where the nearest in spelling means something else.
+_GUESSES = {
+    "group_by": "For a model of each group, run it on each frame of `partition_by`.",
+    "exclude": "Give `pl.exclude(...)` as the features.",
+    "offset": 'For family="poisson", give the column itself, not its log, as `exposure=`.',
+}
 _ROLES = ("weights", "exposure", "folds", "groups", "order_by", "validation")
 
 
@@ -78,6 +84,8 @@ class Options:
     dispersion: float | Literal["auto"] = "auto"
     validation: Data | IntoColumn | float | None = None
     sigma2: float | None = None
+    time_is_feature: bool = False
+    """Whether `order_by` stays a default feature, as it was in a search being validated."""
     given: frozenset[str] = frozenset()
     """The names of those that the call gave."""
 
@@ -91,9 +99,7 @@ class Options:
         """From the keywords that `function` was given beyond its own."""
         for name in keywords.keys() - allowed.__annotations__.keys():
             own = list(signature(function).parameters)[1:-1]
-            hint = nearest(name, [*own, *allowed.__annotations__])
-            if name == "group_by":  # `groups` is near in spelling, but means something else.
-                hint = "For a model of each group, run it on each frame of `partition_by`."
+            hint = _GUESSES.get(name) or nearest(name, [*own, *allowed.__annotations__])
             raise ArgumentTypeError(f"there is no option `{name}`. {hint}")
         return cls(**keywords, given=frozenset(keywords))
 
@@ -143,6 +149,14 @@ class Options:
     @property
     def fold_columns(self) -> dict[str, IntoColumn]:
         return {role: c for role, c in self.columns.items() if role in ("folds", "groups")}
+
+    def describe_folds(self) -> str:
+        if "order_by" not in self.columns:
+            return ""
+        gap = self.gap if isinstance(self.gap, str | timedelta) else f"{self.gap:,} rows"
+        return "Each fold trained on the past, with " + (
+            f"a gap of {gap}" if self.gap else "no gap"
+        )
 
     @property
     def is_random(self) -> bool:

@@ -1,5 +1,6 @@
 """From a model call's arguments to the columns that it reads and the terms that it offers."""
 
+import re
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -52,6 +53,7 @@ def specify(
         None if features is None else flat(listed),
         also=later,
         roles=options.columns,
+        unreserved=["order_by"] * options.time_is_feature,
         executor=executor,
     )
     source.require_target_apart()
@@ -107,7 +109,10 @@ def _check_times(name: str, dtype: pl.DataType, gap: Gap) -> None:
             f"the `order_by` column {name!r} is {dtype}, and must be dates, times or numbers. "
             "Parse text with `str.to_date`, or read it with `try_parse_dates=True`"
         )
-    if isinstance(gap, str | timedelta) and not isinstance(dtype, pl.Date | pl.Datetime):
+    if not isinstance(gap, str | timedelta) or isinstance(dtype, pl.Date | pl.Datetime):
+        return
+    if dtype.is_temporal() or not re.fullmatch(r"\d+i", str(gap)):
         raise ColumnTypeError(
-            f"a `gap` of {gap!r} needs dates, but {name!r} is {dtype}; give a number of rows"
+            f"a `gap` of {gap!r} needs dates, but {name!r} is {dtype}. For numbers such as years, "
+            '"5i" is five of their units, and 5 is five rows'
         )

@@ -81,6 +81,11 @@ def rerun(
         if absent := [value for value in family.classes if value not in empty.classes]:
             raise NothingToLearn(f"no row has {listing(absent)} in the target. Merge rare classes")
         selection = _run(select, training)
+        if selection.n > sum(blocks[label].n for label in in_runs(labels, split.training)):
+            raise ArgumentError(
+                "the function used more rows than it was given, so it has seen those held out. "
+                "Run it on its own argument, as in `lambda rows: rows.fsel.stepwise(...)`"
+            )
         model = _model(selection, training, inputs, executor)
         tested = rows.errors([empty] if model is None else [empty, model])
         if {k: v.checksum for k, v in tested.items()} != {k: v.checksum for k, v in blocks.items()}:

@@ -61,8 +61,7 @@ def refuse_series(data: Data, target: IntoColumn, executor: Executor | None) -> 
 
 
 def _runs_in_order(times: pl.Series) -> bool:
-    return (
-        len(times) > 1
-        and times[0] != times[-1]
-        and times.is_sorted(descending=times[0] > times[-1])
-    )
+    """Throughout, or for the most part, as within each unit of a panel."""
+    steps = np.sign(np.diff(times.to_physical().to_numpy()))
+    moves = np.count_nonzero(steps)
+    return bool(moves and abs(steps.sum()) >= moves * (1 if moves < 30 else 0.55))

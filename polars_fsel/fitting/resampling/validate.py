@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from polars_fsel.core.columns import IntoColumn, col
+from polars_fsel.core.columns import IntoColumn
 from polars_fsel.core.errors import ArgumentError, ArgumentTypeError, DataError
 from polars_fsel.fitting.arguments.options import Options
 from polars_fsel.fitting.arguments.stand_in import ModelData
@@ -107,18 +107,18 @@ def validate(
         exposure=exposure,
     )
     if isinstance(search, SearchResult):
-        return _summary(_of_result(frame, search, options, executor))
+        return _summary(_of_result(frame, search, options, executor), options)
     if not callable(search):
         raise ArgumentTypeError(
             "`search` must be the result of a search, or a function from a frame to a Selection, "
-            'such as `lambda rows: rows.fsel.screen("y", k=5)`'
+            'such as `lambda rows: rows.fsel.shortlist("y")`'
         )
     if isinstance(frame, CrossProducts):
         raise ArgumentError("a function needs a frame, not cross-products")
-    return _summary(rerun(frame, search, options, executor))
+    return _summary(rerun(frame, search, options, executor), options)
 
 
-def _summary(folds: Iterable[FoldResult]) -> Validation:
+def _summary(folds: Iterable[FoldResult], options: Options) -> Validation:
     results = [result for result in folds if result.empty.n]
     if len(results) < 2:
         raise DataError("cross-validation needs at least two folds with rows")
@@ -166,7 +166,9 @@ def _summary(folds: Iterable[FoldResult]) -> Validation:
         metrics = metrics.with_columns(auc=float(np.mean(areas)))
     std_error = float(np.std(table["loss"].to_numpy(), ddof=1)) / len(errors) ** 0.5
     loss, mse = float(total.deviance / total.weight), float(total.squared / total.weight)
-    return Validation(loss, std_error, baseline, mse, metrics, frequency, table)
+    return Validation(
+        loss, std_error, baseline, mse, metrics, frequency, table, None, options.describe_folds()
+    )
 
 
 def _of_result(
@@ -211,16 +213,12 @@ def _of_result(
     if folding.is_random:
         assert request.target is not None
         refuse_series(data, request.target, executor)
-    order_by = folding.order_by
-    if "order_by" in folding.columns.keys() - own.columns.keys():
-        # As an expression, it leaves the column among the features, as the search had it.
-        times = folding.columns["order_by"]
-        order_by = (col(times) if isinstance(times, str) else times).name.suffix(" (order)")
     options = replace(
         own,
         folds=folding.folds,
         groups=folding.groups,
-        order_by=order_by,
+        order_by=folding.order_by,
+        time_is_feature="order_by" not in own.columns,
         gap=folding.gap,
         seed=folding.seed,
     )

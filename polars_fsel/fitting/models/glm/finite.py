@@ -18,6 +18,7 @@ from polars_fsel.stats.products.terms import Atom, column_names, term_names
 from polars_fsel.stats.qr import UpdatableQR
 
 _PRIOR_SD = 2.5  # Of the log odds, between two levels or across two sd (Gelman and others, 2008).
+_MOST_REFITS = 30
 _SINGULAR = 1e-11
 _PRECISE = 1e-6  # How far each column may yet move a row's log odds, once the curvature is taken.
 
@@ -92,15 +93,41 @@ def finite_fit(solver: Solver, terms: Sequence[int], qr: UpdatableQR) -> FiniteF
     fit = coordinates.fit(start)
     deviance, (responsible, names) = fit.deviance, _separation(solver, terms, coordinates, fit)
     if responsible.any():
-        root = _prior_root(solver, terms, responsible) @ coordinates.rotation
-        if rough:  # The prior can then be far stronger in some directions, so give each a column.
-            turn = linalg.block_diag(np.eye(intercept), np.linalg.svd(root[:, intercept:])[2].T)
-            coordinates = _Coordinates.rotated(likelihood, model, coordinates.rotation @ turn)
-            root = root @ turn
-        fit = coordinates.fit(precision=root.T @ root)
+        coordinates, fit = _with_prior(solver, terms, responsible, coordinates, rough=rough)
     assert fit.factor is not None
     inverse = lapack.dtrtri(fit.factor)[0] if len(fit.factor) else fit.factor
     return FiniteFit(deviance, coordinates.coefficients(fit), coordinates.to_model(inverse), names)
+
+
+def _with_prior(
+    solver: Solver, terms: Sequence[int], responsible: Array, plain: _Coordinates, *, rough: bool
+) -> tuple[_Coordinates, Newton]:
+    """The prior is normal. For numbers it has Cauchy's tails, so that it yields if the rows call
+    for a steep slope, as those of a skewed column can. That is done by refitting its variance."""
+    design, likelihood = solver.design, solver.likelihood
+    intercept, outputs = int(likelihood.intercept), likelihood.outputs
+    root = _prior_root(solver, terms, responsible)
+    has_number = (
+        any(isinstance(part, int) for _, part in design.columns[c])
+        for c in design.problem.columns(terms)
+    )
+    yields = np.array([False] * intercept + list(has_number)) & root.any(axis=1)
+    coordinates, start, variances = plain, None, np.ones(len(root))
+    for _ in range(_MOST_REFITS):
+        own = root / np.sqrt(variances)[:, None] @ plain.rotation
+        if rough:  # The prior can then be far stronger in some directions, so give each a column.
+            turn = linalg.block_diag(np.eye(intercept), np.linalg.svd(own[:, intercept:])[2].T)
+            coordinates = _Coordinates.rotated(
+                likelihood, likelihood.model(terms), plain.rotation @ turn
+            )
+            own, start = own @ turn, None
+        fit = coordinates.fit(start, own.T @ own)
+        start, scaled = fit.coefficients, root @ coordinates.coefficients(fit)
+        squares = np.vecdot(scaled @ _among(outputs + 1), scaled)
+        before, variances = variances, np.maximum(yields * (1 + squares) / (1 + outputs), 1)
+        if np.allclose(variances, before, rtol=0.05):
+            break
+    return coordinates, fit
 
 
 def _separation(
