@@ -17,6 +17,7 @@ from polars_fsel.core.columns import (
     IntoColumns,
     Missing,
     Typed,
+    is_present,
     kind_of,
     names_classes,
     require_kind,
@@ -28,10 +29,9 @@ from polars_fsel.core.numerics import Array
 from polars_fsel.core.pvalues import f_log_p
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.source import Source
-from polars_fsel.scores.variance import exact_variance
 from polars_fsel.stats.moments import CellMoments, MomentReducer, scan_moments
 from polars_fsel.tables.builder import CONSTANT, CONSTANT_TARGET, INFINITE, NO_ROWS, ScoreTable
-from polars_fsel.tables.expressions import complete_rows, field
+from polars_fsel.tables.expressions import field
 from polars_fsel.tables.gaps import put_gaps
 from polars_fsel.tables.run import Score, lazy_if_lazy, score_table
 
@@ -76,17 +76,20 @@ def anova_f_expr(feature: pl.Expr, target: IntoColumn, *, groups: Side = "auto")
         if _feature_is_groups(feature[1], target[1], groups):
             values, classes = target, feature
         require_kind(values[0].meta.output_name(), values[1], NUMERIC, "column")
-        x = field("x")
-        # Differences from a value of the data keep the digits of a shifted column.
-        rows = complete_rows(x=values, g=classes).list.eval(
-            pl.struct(x=x - x.first(), g=field("g"))
+        x = pl.when(is_present(values), is_present(classes)).then(values[0].cast(pl.Float64))
+        each_group = x.implode().over(classes[0], mapping_strategy="explode").list.drop_nulls()
+        # Differences from a value of the group keep the digits of a shifted column.
+        origin, d = pl.element().first(), pl.element() - pl.element().first()
+        moments = pl.struct(
+            origin=origin, offset=d.mean(), variance=d.var(0), size=pl.element().len()
         )
-        group = pl.struct(mean=x.mean(), variance=exact_variance(x, 0), size=x.len())
-        n, k = pl.element().len().cast(pl.Float64), (1 / field("size")).sum().round()
-        between, within = field("mean").var(0) * n, field("variance").sum()
-        f = (between / (k - 1)) / (within / (n - k))
-        each_row = rows.list.eval(group.over(field("g")))
-        return each_row.list.agg(pl.when((k > 1) & (n > k)).then(f.fill_nan(None)))
+        size = field("size").cast(pl.Float64)
+        n, k = size.sum(), (size > 0).sum()
+        mean = field("origin") - field("origin").max() + field("offset")
+        between = (size * (mean - (size * mean).sum() / n) ** 2).sum()
+        f = (between / (k - 1)) / ((size * field("variance")).sum() / (n - k))
+        table = each_group.list.agg(moments).implode()
+        return table.list.agg(pl.when((k > 1) & (n > k)).then(f.fill_nan(None)))
 
     return with_dtypes([feature, target], build)
 

@@ -17,7 +17,7 @@ from polars_fsel.stats.contingency import Contingency
 from polars_fsel.stats.knn import KnnEstimate, knn_information
 from polars_fsel.tables.builder import CONSTANT, CONSTANT_TARGET, NO_ROWS, TOO_FEW, ScoreTable
 from polars_fsel.tables.counted import fill_from_counts
-from polars_fsel.tables.expressions import lift, of_cells
+from polars_fsel.tables.expressions import COUNT, lift, of_cells
 from polars_fsel.tables.paired import fill_from_pairs
 from polars_fsel.tables.run import Score, lazy_if_lazy, score_table
 
@@ -40,10 +40,7 @@ def mutual_info_expr(
     """
     check_count("bins", bins, 2, optional=True)
     unit = nats_per_unit(base)
-
-    def statistic(count: pl.Expr) -> pl.Expr:
-        return (count * lift(count).log()).sum().clip(0) / count.sum() / unit
-
+    statistic = (COUNT * lift().log()).sum().clip(0) / COUNT.sum() / unit
     return with_dtypes([feature, target], lambda x, y: of_cells(statistic, bins, x=x, y=y))
 
 

@@ -6,7 +6,15 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from polars_fsel.core.columns import NUMERIC, Data, Frame, IntoColumns, values_of, with_dtypes
+from polars_fsel.core.columns import (
+    NUMERIC,
+    Data,
+    Frame,
+    IntoColumns,
+    Typed,
+    values_of,
+    with_dtypes,
+)
 from polars_fsel.core.docstrings import documented
 from polars_fsel.core.errors import check_count
 from polars_fsel.scan.resolve import resolve
@@ -31,14 +39,12 @@ def variance_expr(feature: pl.Expr, *, ddof: int = 0) -> pl.Expr:
     """
     check_count("ddof", ddof)
 
-    return with_dtypes(
-        [feature], lambda x: exact_variance(values_of(x, NUMERIC), ddof).fill_nan(None)
-    )
+    def build(column: Typed) -> pl.Expr:
+        x = values_of(column, NUMERIC)
+        # Multiplying keeps an undefined variance undefined, and makes a constant's exactly 0.
+        return (x.var(ddof) * (x.min() != x.max())).fill_nan(None)
 
-
-def exact_variance(x: pl.Expr, ddof: int) -> pl.Expr:
-    # Multiplying keeps an undefined variance undefined, and makes a constant's exactly 0.
-    return x.var(ddof) * (x.min() != x.max())
+    return with_dtypes([feature], build)
 
 
 @lazy_if_lazy

@@ -5,11 +5,18 @@ a statistic of several stages holds its rows as one list of structs, and each st
 on that list, once.
 """
 
-from collections.abc import Callable
+import math
 
 import polars as pl
 
-from polars_fsel.core.columns import Typed, is_present, kind_of, most_labels_expr, values_of
+from polars_fsel.core.columns import (
+    MAX_LABELS,
+    Typed,
+    is_present,
+    kind_of,
+    most_labels_expr,
+    values_of,
+)
 
 
 def field(name: str) -> pl.Expr:
@@ -21,45 +28,81 @@ def _struct(fields: dict[str, pl.Expr]) -> pl.Expr:
     return pl.struct(value.alias(name) for name, value in fields.items())
 
 
-def complete_rows(**columns: Typed) -> pl.Expr:
+def _complete_rows(**columns: Typed) -> pl.Expr:
     """The rows that have a value in every column, as one list of structs."""
-    values = {name: values_of(typed) for name, typed in columns.items()}
+    values = {
+        name: values.cast(pl.Float64) if kind_of(dtype) == "numeric" else values_of((values, dtype))
+        for name, (values, dtype) in columns.items()
+    }
     return _struct(values).filter(*map(is_present, columns.values())).implode()
 
 
-def of_cells(
-    statistic: Callable[[pl.Expr], pl.Expr], bins: int | None, **columns: Typed
-) -> pl.Expr:
-    """`statistic(count)` over the table of the columns' classes; null if any value is infinite.
+def of_cells(statistic: pl.Expr, bins: int | None, **columns: Typed) -> pl.Expr:
+    """A statistic of the table of the classes of `x`, and perhaps `y`; null if a value is infinite.
 
-    It reaches a cell's classes through `total`.
+    It is written in terms of `COUNT` and `total`. A cell may be listed in several parts.
     """
-    rows = complete_rows(**columns)
-    classes = {name: field(name) for name in columns}
+    rows, classes = _complete_rows(**columns), {name: field(name) for name in columns}
     numbers = [name for name, (_, dtype) in columns.items() if kind_of(dtype) == "numeric"]
     finite = pl.all_horizontal(True, *(field(name).is_finite().all() for name in numbers))
     if bins is not None and numbers:
-        cut = {
-            f"cut_{n}": field(n).n_unique() > most_labels_expr(field(n)).clip(bins) for n in numbers
-        }
+        cut = {f"cut_{name}": _is_cut(field(name), bins) for name in numbers}
         rows = rows.list.eval(_struct(classes | cut))
-        for name in numbers:
-            # One of the two filters leaves nothing, so only columns that need it are ranked.
-            ranks = field(name).filter(field(f"cut_{name}")).rank()
-            # In integers, since a rounded quotient could fall just short of an edge.
-            twice_n = 2 * pl.element().len().cast(pl.Int64)
-            binned = (bins * (2 * ranks - 1).cast(pl.Int64) // twice_n).cast(pl.Float64)
-            classes[name] = binned.append(field(name).filter(~field(f"cut_{name}")))
-    cells = rows.list.eval(_struct(classes).filter(finite).alias("cell").value_counts())
-    count = field("count").cast(pl.Float64)
-    return cells.list.agg(pl.when(count.len() > 0).then(statistic(count)))
+        classes |= {n: _pieces(field(n), field(f"cut_{n}").any(), bins) for n in numbers}
+
+    # One value a row is counted several times faster than a struct.
+    cell, sides = classes["x"], {"x": field("cell")}
+    if bins is not None and len(numbers) == 2:
+        cell = classes["x"].cast(pl.Int64) * 2**32 + classes["y"]
+        sides = {"x": field("cell") // 2**32, "y": field("cell") % 2**32}
+    elif len(columns) == 2:
+        cell, sides = _struct(classes), {name: field("cell").struct.field(name) for name in columns}
+    cells = rows.list.eval(cell.alias("cell").value_counts().filter(finite))
+    if bins is not None:
+        sides |= {name: _bin(sides[name], bins) for name in numbers}
+    cells = cells.list.eval(_struct(sides | {"count": COUNT.cast(pl.Float64)}))
+    return cells.list.agg(pl.when(COUNT.len() > 0).then(statistic))
 
 
-def total(count: pl.Expr, side: str) -> pl.Expr:
-    """For each cell, the total of its row or column."""
-    return count.sum().over(field("cell").struct.field(side))
+COUNT = field("count")
 
 
-def lift(count: pl.Expr) -> pl.Expr:
+def total(*sides: str) -> pl.Expr:
+    """For each cell, the count of its row or its column; or given both, its own."""
+    return COUNT.sum().over([field(side) for side in sides])
+
+
+def lift() -> pl.Expr:
     """Each cell's count over the count expected under independence."""
-    return count * count.sum() / (total(count, "x") * total(count, "y"))
+    return total("x", "y") * COUNT.sum() / (total("x") * total("y"))
+
+
+def _is_cut(values: pl.Expr, bins: int) -> pl.Expr:
+    """Whether a number has too many values for each to be a class."""
+    x, most = pl.element(), max(bins, MAX_LABELS)
+    many = values.head(4 * most).n_unique() > most  # If so, the first rows are enough to judge.
+    judged = values.head(pl.when(many).then(4 * most).otherwise(values.len()))
+    return judged.implode().list.agg(x.n_unique() > most_labels_expr(x).clip(bins))
+
+
+def _pieces(values: pl.Expr, is_cut: pl.Expr, bins: int) -> pl.Expr:
+    """Each value's piece of the column: the values that equal a quantile, or lie between two.
+
+    A bin is made of whole pieces, and they are found without a sort. Unless the column `is_cut`,
+    each value is a piece, numbered from 2 · bins.
+    """
+    x = pl.element()
+    many, few = (values.head(values.len() * rows).implode() for rows in (is_cut, ~is_cut))
+    # With one more row, each quantile is the first or the last value of a bin.
+    left, right = (x.bin_quantiles(bins, labels=False, right_closed=r) for r in (False, True))
+    pieces = many.list.concat(math.inf).list.eval((left + right).head(x.len() - 1))
+    own = few.list.eval(x.unique().sort().search_sorted(x) + 2 * bins)
+    return pieces.explode().append(own.explode())
+
+
+def _bin(piece: pl.Expr, bins: int) -> pl.Expr:
+    """For each cell, ⌊bins · (midrank − ½)/n⌋."""
+    count = COUNT.cast(pl.Int64)  # A rounded quotient could fall just short of an edge.
+    through = count.sort_by(piece).cum_sum().gather(piece.rank("max") - 1)
+    binned = bins * (2 * through - count.sum().over(piece)) // (2 * count.sum())
+    return pl.when(piece < 2 * bins).then(binned).otherwise(piece)

@@ -52,6 +52,19 @@ def test_counts_equal_scikit_learn_and_scipy(df, bins):
             assert chi2[row["feature"]] == approx(expected, abs=1e-9)
 
 
+@given(
+    st.lists(st.sampled_from([0, 1, 2, 5, 40, 300]), min_size=1, max_size=60),
+    st.integers(2, 40),
+    st.sampled_from([1, 0.5]),
+)
+def test_expressions_bin_runs_of_equal_values_by_their_midrank(runs, bins, step):
+    x = np.repeat(np.arange(len(runs)) * step, runs)
+    df = pl.DataFrame({"x": x, "y": np.sin(np.arange(len(x))).round(2) + x})
+    expected = mutual_info_score(*(classes(c, bins) for c in df)) if len(x) else None
+    for rows in (df, df.sample(fraction=1, shuffle=True, seed=0)):
+        assert rows.select(pl.col("x").fsel.mutual_info("y", bins=bins)).item() == approx(expected)
+
+
 def test_large_counts_equal_scikit_learn_and_scipy():
     rng = np.random.default_rng(0)
     df = pl.DataFrame({"x": rng.binomial(3, 0.3, 30_000) - 300, "y": rng.integers(0, 3, 30_000)})
