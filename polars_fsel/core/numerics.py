@@ -32,3 +32,10 @@ def first_best(keys: Array, scale: float = 1) -> int | None:
     """The first position that ties for the least key; None if all are NaN."""
     least = np.fmin.reduce(keys, initial=np.nan)
     return None if math.isnan(least) else int((keys <= least + margin(least, scale)).argmax())
+
+
+def read_only(values: Array) -> Array:
+    """As contiguous Float64 that cannot be written to, so that Numba compiles for one type."""
+    view = np.ascontiguousarray(values, np.float64).view()
+    view.flags.writeable = False
+    return view

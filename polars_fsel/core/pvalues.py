@@ -31,9 +31,9 @@ def chi2_log_p(statistic: Array, df: Array) -> Array:
 
 
 def q_values(p: Array) -> Array:
-    """Benjamini and Hochberg's adjustment, over the p-values that are defined."""
-    order = np.argsort(p)[: np.count_nonzero(~np.isnan(p))]
-    scaled = p[order] * len(order) / np.arange(1, len(order) + 1)
-    q = np.full(len(p), np.nan)
-    q[order] = np.minimum.accumulate(scaled[::-1])[::-1]
+    """Benjamini and Hochberg's adjustment of the defined p-values, along the last axis."""
+    order, count = np.argsort(p), np.count_nonzero(~np.isnan(p), axis=-1, keepdims=True)
+    scaled = np.take_along_axis(p, order, -1) * count / np.arange(1, p.shape[-1] + 1)
+    q = np.empty(p.shape)
+    np.put_along_axis(q, order, np.fmin.accumulate(scaled[..., ::-1], axis=-1)[..., ::-1], -1)
     return q

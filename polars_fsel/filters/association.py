@@ -62,7 +62,7 @@ def measures(
 
 def _rank(source: Source, names: list[str], classes: bool) -> ScoreTable:
     task: Task = "classification" if classes else "regression"
-    return rank_score(task).compute(replace(source, features=names))
+    return rank_score(source, task).compute(replace(source, features=names))
 
 
 def doubt(p: Array) -> Array:

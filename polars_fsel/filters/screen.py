@@ -85,10 +85,6 @@ def screen(
         raise ArgumentError("give at least one limit: `k`, `threshold`, `alpha` or `fdr`")
     if task != "auto" and method != "rank":
         raise ArgumentError('`task` is for method="rank"; the other methods fix their own test')
-    make, column = _METHODS[method]
-    score = rank_score(task, missing) if method == "rank" else make(missing=missing)  # type: ignore[operator]
-    if "p_value" not in score.fields and not (alpha is fdr is None):
-        raise ArgumentError(f"{method} has no p-value for `alpha` or `fdr`; use `k` or `threshold`")
     if method == "r2":
         source = resolve(
             frame, target, features, kinds=NUMERIC, target_kinds=NUMERIC, executor=executor
@@ -99,6 +95,10 @@ def screen(
         )
     source.require_target_apart()
     check_task(source, task)
+    make, column = _METHODS[method]
+    score = rank_score(source, task, missing) if method == "rank" else make(missing=missing)  # type: ignore[operator]
+    if "p_value" not in score.fields and not (alpha is fdr is None):
+        raise ArgumentError(f"{method} has no p-value for `alpha` or `fdr`; use `k` or `threshold`")
     if not source.features:
         raise no_features(source.unsuited_reasons())
     scores = score.compute(source)

@@ -18,10 +18,12 @@ class Collect(Reducer[list[Batch], Batch]):
     """Every `stride`-th usable row of some columns and the target. Others may come along."""
 
     def __init__(self, source: Source, names: Sequence[str], stride: int = 1) -> None:
-        self.columns = list(dict.fromkeys([*names, *source.required]))
+        self.columns = list(
+            dict.fromkeys([*names, *source.required, *source.roles.get("group_by", [])])
+        )
         self._dtypes, self._stride = source.dtypes, stride
         self.needs_positions = stride > 1
-        self.is_fast = self.holds_rows = stride == 1
+        self.is_fast = self.whole_frames = stride == 1
 
     def empty(self) -> list[Batch]:
         return []

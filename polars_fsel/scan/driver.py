@@ -139,7 +139,7 @@ def _batches(part: Source, reducer: Reducer[S, Any], start: int) -> Generator[Ba
         return
     size, height = min(BATCH_ROWS, max(BATCH_CELLS // len(names), 2048)), None
     if isinstance(frame, pl.DataFrame):  # Slices cost no memory, and fewer cost less time.
-        size, height = frame.height if reducer.holds_rows else 4 * size, frame.height
+        size, height = frame.height if reducer.whole_frames else 4 * size, frame.height
         frame = frame if frame.columns == names else frame[names]
     elif len(names) < len(part.dtypes):
         frame = frame.select(cs.by_name(names))

@@ -10,8 +10,9 @@ import numpy as np
 import polars as pl
 import polars.selectors as cs
 
-from polars_fsel.core.columns import Frame, col, series
+from polars_fsel.core.columns import Frame, col, series, unused_name
 from polars_fsel.core.limits import MAX_GROUPS, too_many_groups
+from polars_fsel.core.numerics import Array
 from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.census import Census
 from polars_fsel.scan.collect import IN_MEMORY_CELLS, Collect
@@ -20,6 +21,8 @@ from polars_fsel.scan.reducer import TaskReducer
 from polars_fsel.scan.source import Source
 
 GroupKey: TypeAlias = tuple[Any, ...]
+
+_MOST_SHARED = 50_000  # rows. A larger group is scored faster by itself.
 
 
 class GroupSizes(TaskReducer[Counter[GroupKey], Counter[GroupKey]]):
@@ -61,39 +64,78 @@ def key_table(source: Source, groups: Iterable[GroupKey]) -> pl.DataFrame:
 
 
 def each_group(
-    source: Source, census: Census, sizes: Counter[GroupKey]
+    source: Source, census: Census, sizes: Counter[GroupKey], *, together: bool
 ) -> Iterator[tuple[pl.DataFrame, Source]]:
-    """Each group's key, and a source of its rows that has the census of the whole.
+    """A group's key, and a source of its rows that has the census of the whole.
 
-    Small groups are collected, as many at a time as fit in memory. A large one streams alone.
+    Small groups are collected, as many at a time as fit in memory, and come `together` if asked.
+    A large one streams alone.
     """
     keys, judged = source.roles["group_by"], replace(source.with_census(census), roles={})
     used = list(dict.fromkeys([*keys, *source.features, *source.required]))
-    groups = sorted(sizes, key=sizes.__getitem__)
-    table, counts = key_table(source, groups), np.array([sizes[key] for key in groups], np.int64)
-    most = np.inf if source.is_in_memory else IN_MEMORY_CELLS / len(used)
-    runs = np.where(counts > most, -1 - np.arange(len(counts)), np.cumsum(counts) // most)
+    table, counts = key_table(source, sizes), np.fromiter(sizes.values(), np.int64)
+    runs = _runs(counts, np.inf if source.is_in_memory else IN_MEMORY_CELLS / len(used))
 
     by = [col(k).fill_nan(None) if source.dtypes[k].is_float() else col(k) for k in keys]
     every = judged.map_parts(lambda part: part.select(cs.by_name(used)).with_columns(by))
-    for run in np.unique(runs):
-        chosen = table.filter(runs == run)
-        rows = (
-            every if chosen.height == table.height else every.map_parts(partial(_rows_of, chosen))
-        )
-        if run < 0:
-            yield chosen, rows
+    for run in runs:
+        rows = every if len(runs) == 1 else every.map_parts(partial(_rows_of, table[run]))
+        if not source.is_in_memory and counts[run[0]] * len(used) > IN_MEMORY_CELLS:
+            yield table[run], rows
+        else:
+            with_unusable = replace(rows, target=None)
+            held = scan(with_unusable, Collect(with_unusable, used))
+            if not source.is_in_memory:  # Rows are gathered far faster from one chunk.
+                held = Batch(held.rows.rechunk())
+            yield from _held_groups(replace(judged, executor=None), held, keys, together)
+
+
+def _runs(counts: Array, most: float, most_shared: float = np.inf) -> list[Array]:
+    """Groups in runs of about `most` rows. One with more, or more than `most_shared`, is alone."""
+    is_alone = counts > min(most, most_shared)
+    small = np.flatnonzero(~is_alone)
+    starts = np.flatnonzero(np.diff(np.cumsum(counts[small]) // most)) + 1
+    return [
+        run for run in (*np.split(small, starts), *np.flatnonzero(is_alone)[:, None]) if len(run)
+    ]
+
+
+def _held_groups(
+    source: Source, held: Batch, keys: Sequence[str], together: bool
+) -> Iterator[tuple[pl.DataFrame, Source]]:
+    codes = held.cells(keys).codes
+    counts, name = np.bincount(codes), unused_name("group", source.dtypes)
+    members = (
+        pl.Series(codes)
+        .to_frame("code")
+        .with_row_index()
+        .group_by("code")
+        .all()
+        .sort("code")["index"]
+    )
+    for run in _runs(counts, IN_MEMORY_CELLS / held.rows.width, _MOST_SHARED):
+        rows, stops = held.rows[members.gather(run).explode()], np.cumsum(counts[run])
+        table = rows[list(keys)][stops - 1]
+        if together and len(run) > 1:
+            numbers = pl.Series(name, np.repeat(np.arange(len(run)), counts[run]))
+            numbered = source.in_memory(rows.hstack([numbers]))
+            yield table, replace(numbered, roles={"group_by": [name]}, group_count=len(run))
             continue
-        with_unusable = replace(rows, target=None)
-        held = scan(with_unusable, Collect(with_unusable, used)).rows
-        for group in held.partition_by(cs.by_name(keys)):
-            yield group[keys].head(1), replace(judged, parts=(group,), executor=None)
+        for place, (stop, count) in enumerate(zip(stops, counts[run], strict=True)):
+            yield table[place], replace(source, parts=(rows[stop - count : stop],))
+
+
+def group_numbers(source: Source, batch: Batch) -> Array:
+    """Each row's group, in a source with a `group_count`."""
+    return batch.column(source.roles["group_by"][0]).to_numpy()
 
 
 def _rows_of(groups: pl.DataFrame, part: Frame) -> pl.LazyFrame:
     keys = groups.columns
-    # The filter does nothing that the join does not, but the reader can apply it.
+    # The reader can apply a filter. Several keys need the join too.
     near = [col(key).is_in(series(groups, key).implode(), nulls_equal=True) for key in keys]
     on = [col(key) for key in keys]
     rows = part.lazy().filter(near)
+    if len(keys) == 1:
+        return rows
     return rows.join(groups.lazy(), on, "semi", nulls_equal=True, maintain_order="left")

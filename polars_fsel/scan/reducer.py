@@ -24,8 +24,8 @@ class Reducer(ABC, Generic[State, Result]):
     """Whether `batch.start` must count the rows of earlier parts, which costs a scan."""
     is_fast = False
     """Whether it is about as fast as Polars reads, so that nothing queues behind it."""
-    holds_rows = False
-    """Whether it keeps every row, so that a frame in memory need not be cut into batches."""
+    whole_frames = False
+    """Whether a frame that is in memory should come as one batch."""
 
     @abstractmethod
     def empty(self) -> State:
@@ -125,7 +125,7 @@ class Together(TaskReducer[dict[int, Any], list[Any]]):
         self.columns = list(chain.from_iterable(reducer.columns for reducer in widest_first))
         self.needs_positions = any(reducer.needs_positions for reducer in reducers)
         self.is_fast = all(reducer.is_fast or not reducer.columns for reducer in reducers)
-        self.holds_rows = any(reducer.holds_rows for reducer in reducers)
+        self.whole_frames = any(reducer.whole_frames for reducer in reducers)
 
     def empty(self) -> dict[int, Any]:
         return {place: reducer.empty() for place, reducer in enumerate(self.reducers)}

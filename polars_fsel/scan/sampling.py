@@ -37,7 +37,7 @@ class RandomRows(Collect):
         super().__init__(source, [*names, *self._splitter.columns])
         self._target, self._shares = source.target, shares
         self._takes_all = not (isinstance(shares, dict) or shares < 1 or self._splitter.holds_out)
-        self.is_fast = self.holds_rows = self._takes_all
+        self.is_fast = self.whole_frames = self._takes_all
         self.needs_positions = not self._takes_all
 
     def reduce(self, batch: Batch) -> list[Batch]:

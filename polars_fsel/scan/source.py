@@ -64,6 +64,8 @@ class Source:
     """A Boolean column, and its value in a usable row. Null counts as False."""
     census: Census | None = None
     """Of the whole input, once it has been taken."""
+    group_count: int = 0
+    """If set, the rows are in memory, in order of one `group_by` column that counts from 0."""
 
     def with_census(self, census: Census) -> "Source":
         """The same, for further scans that need not take the census again.

@@ -25,7 +25,6 @@ from polars_fsel.core.columns import (
 )
 from polars_fsel.core.docstrings import documented
 from polars_fsel.core.errors import check_choice
-from polars_fsel.core.numerics import Array
 from polars_fsel.core.pvalues import f_log_p
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.source import Source
@@ -159,7 +158,7 @@ def anova_score(groups: Side = "auto", missing: Missing = "drop") -> Score:
         **dict.fromkeys(("df_between", "df_within"), pl.Int64),
         "p_value": pl.Float64,
     }
-    return Score(fields, partial(_fill, groups=groups, missing=missing), knows_groups=True)
+    return Score(fields, partial(_fill, groups=groups, missing=missing), "streamed")
 
 
 def _fill(source: Source, groups: Side, missing: Missing) -> ScoreTable:
@@ -198,7 +197,9 @@ def anova_reducers(
 @np.errstate(all="ignore")
 def put_anova(scores: ScoreTable, names: list[str], classes: str, cells: CellMoments) -> None:
     by_target = classes == scores.source.target
-    n, k, between, within = _sums_of_squares(cells, scores["n"].shape[1])
+    sizes, _, _, ss = cells.moments[:4]
+    by_cell = sizes, sizes > 0, sizes * cells.centred_means() ** 2, ss
+    n, k, between, within = map(cells.by_group, by_cell)
 
     finite = np.isfinite(between + within)
     known = np.where(finite & (n > 0), 1, np.nan)
@@ -229,25 +230,3 @@ def put_anova(scores: ScoreTable, names: list[str], classes: str, cells: CellMom
         scores.note(names, k > MAX_LABELS, many)
     if cells.too_many_classes:
         scores.void(names[0], scores.source.past_level_limit(classes))
-
-
-def _sums_of_squares(cells: CellMoments, groups: int) -> tuple[Array, Array, Array, Array]:
-    """By (column, group): the rows, the classes, and the sums of squares between and within."""
-    moments, group_of_cell = cells.moments, cells.group_of_cell
-    columns = len(moments.n)
-    slots = np.arange(columns)[:, None] * groups + group_of_cell
-
-    def total(by_cell: Array) -> Array:
-        return np.bincount(slots.ravel(), by_cell.ravel(), columns * groups).reshape(
-            columns, groups
-        )
-
-    seen = moments.n > 0
-    n, k = total(moments.n), total(seen)
-    # Measure the class means from one class's origin, which keeps the digits of a shifted column.
-    origin = np.full(n.size, np.nan)
-    origin[slots[seen]] = moments.origin[seen]
-    means = np.where(seen, (moments.origin - origin[slots]) + moments.offset, 0)
-    grand_mean = total(moments.n * means) / np.maximum(n, 1)
-    between = total(moments.n * (means - grand_mean[:, group_of_cell]) ** 2)
-    return n, k, between, total(moments.ss)

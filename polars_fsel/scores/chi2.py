@@ -79,6 +79,7 @@ def chi2_score(bins: int | None = 10, missing: Missing = "drop") -> Score:
     return Score(
         fields,
         lambda source: fill_from_counts(source, source.features, bins, put_chi2, missing=missing),
+        "held",
     )
 
 

@@ -73,7 +73,9 @@ def entropy(
     check_count("bins", bins, 2, optional=True)
     fill = partial(_fill, bins=bins, unit=nats_per_unit(base))
     source = resolve(frame, None, features, target_kinds=None, group_by=group_by, executor=executor)
-    return score_table(frame, source, Score({"entropy": pl.Float64, "levels": pl.Int64}, fill))
+    return score_table(
+        frame, source, Score({"entropy": pl.Float64, "levels": pl.Int64}, fill, "held")
+    )
 
 
 def _fill(source: Source, bins: int | None, unit: float) -> ScoreTable:

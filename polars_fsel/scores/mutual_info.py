@@ -119,7 +119,8 @@ def mutual_info_score(
         )
         return scores
 
-    return Score({"mutual_info": pl.Float64, "adjusted": pl.Float64, "levels": pl.Int64}, fill)
+    fields = {"mutual_info": pl.Float64, "adjusted": pl.Float64, "levels": pl.Int64}
+    return Score(fields, fill, "each" if estimator == "knn" else "held")
 
 
 def _put_plugin(scores: ScoreTable, names: list[str], tables: Contingency) -> None:

@@ -131,7 +131,9 @@ def r2_score(method: Method = "pearson", missing: Missing = "drop") -> Score:
     check_choice("method", method, METHODS)
     fields = dict.fromkeys(("r2", "r", "p_value"), pl.Float64)
     return Score(
-        fields, partial(_fill, method=method, missing=missing), knows_groups=method == "pearson"
+        fields,
+        partial(_fill, method=method, missing=missing),
+        "streamed" if method == "pearson" else "held",
     )
 
 

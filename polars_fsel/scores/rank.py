@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from concurrent.futures import Executor
-from functools import partial
+from functools import cache, partial
 from itertools import compress
 from operator import not_
 
@@ -19,6 +19,7 @@ from polars_fsel.core.columns import (
     names_classes,
 )
 from polars_fsel.core.docstrings import documented
+from polars_fsel.core.numerics import Array
 from polars_fsel.core.pvalues import q_values
 from polars_fsel.scan.driver import count_rows
 from polars_fsel.scan.resolve import resolve
@@ -75,17 +76,18 @@ def rank(
     """
     source = resolve(frame, target, features, group_by=group_by, executor=executor)
     check_task(source, task)
-    return score_table(frame, source, rank_score(task, missing))
+    return score_table(frame, source, rank_score(source, task, missing))
 
 
-def rank_score(task: Task = "auto", missing: Missing = "indicator") -> Score:
+def rank_score(source: Source, task: Task = "auto", missing: Missing = "indicator") -> Score:
+    """All the rows of `source` decide whether the target is classes, so groups get one test."""
     check_missing(missing)
     fields = {"test": pl.String, **dict.fromkeys(("effect", "p_value", "q_value"), pl.Float64)}
-    return Score(fields, partial(_fill, task=task, missing=missing))
+    is_classes = cache(partial(target_is_classes, source, task))
+    return Score(fields, lambda rows: _fill(rows, is_classes(), missing), "held")
 
 
-def _fill(source: Source, task: Task, missing: Missing) -> ScoreTable:
-    classes = target_is_classes(source, task)
+def _fill(source: Source, classes: bool, missing: Missing) -> ScoreTable:
     categories, numbers = _by_kind(source, source.features)
     scores = None
     if classes and categories:
@@ -102,14 +104,14 @@ def _fill(source: Source, task: Task, missing: Missing) -> ScoreTable:
         skewness = StatisticSkewness(scores.source, classes)
         fragile = _put_tests(scores, tests, results, skewness, on_ranks=False)
         unusable = source.set_aside(census).keys() | census.misread.keys()
-        if fragile := [name for name in fragile if name not in unusable]:
+        if fragile := {name: where for name, where in fragile.items() if name not in unusable}:
             _test_on_ranks(scores, fragile, classes, missing)
         for (names, reducer), cells in zip(tests, results, strict=True):
             if missing == "indicator" and reducer.names == names:  # The numbers.
                 put_gaps(scores, names, cells, None if classes else target.moments, skewness)
 
     scores.apply_census()  # What is set aside does not count as a test.
-    scores.put(scores.features, q_value=q_values(scores["p_value"][:, 0]))
+    scores.put(scores.features, q_value=q_values(scores["p_value"].T).T)
     return scores
 
 
@@ -118,11 +120,18 @@ def _put_chi2(scores: ScoreTable, names: list[str], tables: Contingency) -> None
     scores.put(names, test="chi2")
 
 
-def _test_on_ranks(scores: ScoreTable, names: list[str], classes: bool, missing: Missing) -> None:
-    source, effects = scores.source, scores["effect"].copy()
+def _test_on_ranks(
+    scores: ScoreTable, fragile: dict[str, Array], classes: bool, missing: Missing
+) -> None:
+    """`fragile` has the features, each with the groups in which its test is to be replaced."""
+    source, names = scores.source, list(fragile)
     assert source.target is not None
+    rows, where = scores.rows(names), np.array([*fragile.values()])
+    before = {
+        field: scores[field][rows].copy() for field in ("effect", "test", "key", "p_value", "note")
+    }
     runs: Iterable[Source]
-    if (height := count_rows(source)) <= EXACT_ROWS:
+    if (height := count_rows(source)) <= EXACT_ROWS or source.group_count:
         runs = ranked(
             source, names, height, names if missing == "indicator" and not classes else ()
         )
@@ -133,7 +142,8 @@ def _test_on_ranks(scores: ScoreTable, names: list[str], classes: bool, missing:
         tests = _reducers(run, numbers, categories, classes, missing)
         _, _, results = scan_moments(run, *(reducer for _, reducer in tests))
         _put_tests(scores, tests, results, StatisticSkewness(run, classes), on_ranks=True)
-    scores["effect"][:] = effects  # On the scale of the values, where they can be compared.
+    scores.put(names, ~where, **before)
+    scores.put(names, effect=before["effect"])  # On the scale of the values, where they compare.
 
 
 def _by_kind(source: Source, names: list[str]) -> tuple[list[str], list[str]]:
@@ -158,24 +168,26 @@ def _put_tests(
     skewness: StatisticSkewness,
     *,
     on_ranks: bool,
-) -> list[str]:
-    """Correlation and F tests. Returns the features that should be tested on ranks instead."""
-    classes, fragile = skewness.target_is_classes, []
+) -> dict[str, Array]:
+    """Correlation and F tests. Returns what to test on ranks instead, and in which groups."""
+    classes = skewness.target_is_classes
+    fragile: dict[str, Array] = {}
     for (names, reducer), cells in zip(tests, results, strict=True):
-        is_anova, sizes = reducer.classes is not None, cells.moments.n
+        is_anova = reducer.classes is not None
         if reducer.classes is None:
             put_correlation(scores, names, cells.moments)
             scores.put(names, test="correlation")
         else:
             scores.put(names, test="anova_ranks" if on_ranks else "anova")
             put_anova(scores, names, reducer.classes, cells)
-        log_p = scores["key"][scores.rows(names), 0]
-        skew = skewness.of(names, sizes, is_anova and not classes, log_p)
+        log_p = scores["key"][scores.rows(names)]
+        skew = skewness.of(names, cells, is_anova and not classes, log_p)
         if is_anova:
             # One outlier in a tiny class, or a long tail in a small one, looks like a finding.
-            weak = ((sizes > 0) & (sizes < _SMALL_CLASS)).any(axis=1)
-            weak |= (skew > SKEWED) & ((sizes > 0).sum(axis=1) > 2)
-            fragile += [names[row] for row in np.flatnonzero(weak & ~np.isnan(log_p))]
+            weak = cells.smallest_class() < _SMALL_CLASS
+            weak |= (skew > SKEWED) & (cells.by_group(cells.moments.n > 0) > 2)
+            weak &= ~np.isnan(log_p)
+            fragile |= {names[row]: weak[row] for row in np.flatnonzero(weak.any(axis=1))}
         if (skew > SKEWED).any():
             log_p = np.where(skew > SKEWED, skewed_log_p(log_p, skew), log_p)
             scores.put(names, key=log_p, p_value=np.exp(log_p))

@@ -84,7 +84,7 @@ def variance(
 
 def variance_score(ddof: int = 0) -> Score:
     check_count("ddof", ddof)
-    return Score({"variance": pl.Float64}, partial(_fill, ddof=ddof), knows_groups=True)
+    return Score({"variance": pl.Float64}, partial(_fill, ddof=ddof), "streamed")
 
 
 @np.errstate(all="ignore")

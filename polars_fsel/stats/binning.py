@@ -19,7 +19,7 @@ from polars_fsel.core.columns import (
     names_classes,
     present,
 )
-from polars_fsel.core.numerics import Array
+from polars_fsel.core.numerics import Array, read_only
 from polars_fsel.scan.batch import Classes, factorize
 
 
@@ -86,10 +86,9 @@ class ByEdges:
     def encode(self, column: pl.Series) -> Codes:
         from polars_fsel.stats.kernels import code_by_edges
 
-        values = floats(column).view()
+        values = read_only(floats(column))
         if self.size <= 256:
             codes = np.empty(len(values), np.uint8)
-            values.flags.writeable = False  # One array type, so one compilation.
             finite = code_by_edges(values, self._edges, codes)
         else:
             order = np.argsort(values)  # Searching in order stays in cache.
@@ -117,26 +116,14 @@ def classify(column: pl.Series, bins: int | None) -> Codes:
 
 def coder_for(column: pl.Series, bins: int | None) -> Coder:
     """The rule for a number, from all its values or a sample."""
+    from polars_fsel.stats.kernels import bin_edges
+
     plenty = len(column) - column.null_count() >= MAX_LABELS * ROWS_PER_LABEL
     if plenty and type(column.dtype) in INTEGERS:
         low, high = int(column.min()), int(column.max())  # type: ignore[arg-type]
         if high - low < MAX_LABELS:
             return ByOffset(low, high)
-    ordered = np.sort(floats(column))
-    ordered = ordered[: ordered.searchsorted(np.nan)]
-    n, changes = len(ordered), ordered[1:] != ordered[:-1]
-    distinct = np.count_nonzero(changes) + 1
-    if bins is None or distinct <= max(bins, MAX_LABELS):
-        edges = ordered[1:][changes]
-        if bins is None or distinct <= bins or are_labels(np.append(ordered[0], edges), n):
-            return ByEdges(edges)
-    # A bin starts in the run of equal values at its quantile, or just after that run.
-    marks = np.arange(n, n * bins, n)
-    pivots = ordered[marks // bins]
-    twice_midrank = ordered.searchsorted(pivots) + ordered.searchsorted(pivots, "right")
-    return ByEdges(
-        np.where(bins * twice_midrank >= 2 * marks, pivots, np.nextafter(pivots, np.inf))
-    )
+    return ByEdges(bin_edges(np.sort(floats(column)), bins or 0))
 
 
 def is_classes(column: pl.Series) -> bool:

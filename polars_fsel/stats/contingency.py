@@ -65,16 +65,21 @@ class Contingency:
     @classmethod
     def of(cls, tables: Sequence[CountTable], *, skip_missing: bool) -> "Contingency":
         """Code 0, missing, is left out or is a class."""
-        cells, counts = [np.zeros(0, np.int64)], [np.zeros(0, np.int64)]
-        for flat, *_ in tables:
-            dense = isinstance(flat, np.ndarray)
-            cells.append(flat.nonzero()[0] if dense else flat.indices)
-            counts.append(flat[cells[-1]] if dense else flat.data)
-        table = np.repeat(np.arange(len(tables)), [len(part) for part in cells[1:]])
-        widths = np.array([one.width for one in tables], np.int64)
-        x, y = np.divmod(np.concatenate(cells), widths[table])
+        filled = [_filled_cells(table.counts) for table in tables] or [(np.zeros(0, np.int64),) * 2]
+        cells, counts = map(np.concatenate, zip(*filled, strict=True))
+        table = np.repeat(np.arange(len(filled)), [len(own) for own, _ in filled])
+        x, y = np.divmod(cells, np.array([one.width for one in tables], np.int64)[table])
         kept = (x > 0) & (y > 0) if skip_missing else slice(None)
-        return cls(len(tables), table[kept], x[kept], y[kept], np.concatenate(counts)[kept])
+        return cls(len(tables), table[kept], x[kept], y[kept], counts[kept])
+
+    @classmethod
+    def of_groups(cls, stacked: CountTable, count: int, *, skip_missing: bool) -> "Contingency":
+        """The same from `count` tables of one shape, laid end to end."""
+        cells, counts = _filled_cells(stacked.counts)
+        height = stacked.counts.shape[-1] // stacked.width // count
+        table, x, y = np.unravel_index(cells, (count, height, stacked.width))
+        kept = (x > 0) & (y > 0) if skip_missing else slice(None)
+        return cls(count, table[kept], x[kept], y[kept], counts[kept])
 
     def coarser(self, divisor: int) -> "Contingency":
         """The tables with each run of `divisor` columns merged."""
@@ -122,3 +127,10 @@ class Contingency:
         information = self.information() - chance
         share = information / ((self.x.entropy() + self.y.entropy()) / 2 - chance)
         return np.where(information <= 0, 0.0, np.minimum(share, 1))
+
+
+def _filled_cells(flat: Counts) -> tuple[Array, Array]:
+    """Their positions and counts."""
+    if not isinstance(flat, np.ndarray):
+        return flat.indices, flat.data
+    return (cells := flat.nonzero()[0]), flat[cells]

@@ -1,11 +1,89 @@
-"""The compiled loops of the information measures."""
+"""The compiled loops of the scores."""
 
 import math
 
 import numpy as np
 
+from polars_fsel.core.columns import MAX_LABELS, are_labels
 from polars_fsel.core.jit import jit
 from polars_fsel.core.numerics import Array
+
+_are_labels = jit(are_labels)
+
+
+@jit
+def sum_by_cell(columns: Array, y: Array, codes: Array, sums: Array) -> None:
+    """With d a column less its first value in a cell: n, that value, Σd and Σd², for each cell.
+
+    Unless `y` is empty, the last three follow for it too, and then the sum of the products. A row
+    counts if it has both. Without `codes` there is one cell.
+    """
+    paired, coded = len(y) > 0, len(codes) > 0
+    for column in range(len(columns)):
+        x, own = columns[column], sums[column]
+        for row in range(len(x)):
+            if math.isnan(x[row]) or (paired and math.isnan(y[row])):
+                continue
+            cell = np.uint64(codes[row] if coded else 0)
+            if own[cell, 0] == 0:
+                own[cell, 1] = x[row]
+                if paired:
+                    own[cell, 4] = y[row]
+            d = x[row] - own[cell, 1]
+            own[cell, 0] += 1
+            own[cell, 2] += d
+            own[cell, 3] += d * d
+            if paired:
+                e = y[row] - own[cell, 4]
+                own[cell, 5] += e
+                own[cell, 6] += e * e
+                own[cell, 7] += d * e
+
+
+@jit
+def _place(ordered: Array, value: float) -> int:
+    """How many of the sorted values, in which NaN comes last, are at most this one."""
+    low, high = 0, len(ordered)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if ordered[middle] <= value else (low, middle)
+    return low
+
+
+@jit
+def bin_edges(ordered: Array, bins: int) -> Array:
+    """The least value of each class but the first. With 0 `bins`, every value is a class."""
+    n = _place(ordered, math.inf)
+    most = max(bins, MAX_LABELS) if bins else n
+    distinct, count = np.empty(min(most + 1, n)), 0
+    for i in range(n):
+        if i == 0 or ordered[i] != ordered[i - 1]:
+            distinct[count] = ordered[i]
+            count += 1
+            if count > most:
+                break
+    if not bins or count <= bins or _are_labels(distinct[:count], n):
+        return distinct[1:count]
+    edges = np.empty(bins - 1)
+    for j in range(1, bins):
+        # A bin starts in the run of equal values at its quantile, or just after that run.
+        pivot = ordered[j * n // bins]
+        twice_midrank = _place(ordered, np.nextafter(pivot, -math.inf)) + _place(ordered, pivot)
+        edges[j - 1] = pivot if bins * twice_midrank >= 2 * j * n else np.nextafter(pivot, math.inf)
+    return edges
+
+
+@jit
+def code_by_group(values: Array, ordered: Array, starts: Array, bins: int, codes: Array) -> None:
+    """`code_by_edges` with each group's own edges. `ordered` has each group's values sorted."""
+    for group in range(len(starts) - 1):
+        start, stop = starts[group], starts[group + 1]
+        edges = bin_edges(ordered[start:stop], bins)
+        if len(edges) < MAX_LABELS < stop - start:
+            code_by_edges(values[start:stop], edges, codes[start:stop])
+        else:
+            for row in range(start, stop):
+                codes[row] = _place(edges, values[row]) + (values[row] == values[row])
 
 
 @jit

@@ -1,7 +1,7 @@
 """Counts, means and sums of squares of many columns, by group and by class."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,14 +11,13 @@ import polars as pl
 
 from polars_fsel.core.columns import float_rows, floats
 from polars_fsel.core.limits import MAX_GROUPS, too_many_groups
-from polars_fsel.core.numerics import Array
+from polars_fsel.core.numerics import Array, read_only
 from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.census import Census
 from polars_fsel.scan.driver import scan_with_census
 from polars_fsel.scan.groups import GroupKey, GroupSizes, key_table
 from polars_fsel.scan.reducer import TaskReducer, Together
 from polars_fsel.scan.source import Source
-from polars_fsel.stats.segments import Segments
 
 _TILE_CELLS = 131_072  # Small enough to stay in cache between passes.
 _TASK_CELLS = 2_000_000
@@ -48,7 +47,29 @@ class CellMoments(NamedTuple):
     rows: Array
     """Of each cell, those with gaps included."""
     group_of_cell: Array
-    too_many_classes: bool
+    groups: int
+    too_many_classes: bool = False
+
+    def by_group(self, by_cell: Array, ufunc: np.ufunc = np.add, start: float = 0) -> Array:
+        """From (column, cell) to (column, group), by a sum or another reduction."""
+        slots = np.arange(len(by_cell))[:, None] * self.groups + self.group_of_cell
+        reduced = np.full(len(by_cell) * self.groups, start, np.float64)
+        ufunc.at(reduced, slots.ravel(), by_cell.ravel().astype(np.float64, copy=False))
+        return reduced.reshape(len(by_cell), self.groups)
+
+    def centred_means(self) -> Array:
+        """Each cell's mean less its group's; 0 for an empty cell."""
+        n, origin, offset = self.moments[:3]
+        # Measured from one cell's origin, a shifted column keeps its digits.
+        common = self.by_group(np.where(n > 0, origin, -np.inf), np.maximum, -np.inf)
+        means = np.where(n > 0, (origin - common[:, self.group_of_cell]) + offset, 0)
+        grand_mean = self.by_group(n * means) / np.maximum(self.by_group(n), 1)
+        return np.where(n > 0, means - grand_mean[:, self.group_of_cell], 0)
+
+    def smallest_class(self) -> Array:
+        """Its rows, by (column, group)."""
+        n = self.moments.n
+        return self.by_group(np.where(n > 0, n, np.inf), np.minimum, np.inf)
 
 
 @dataclass
@@ -81,6 +102,7 @@ class MomentReducer(TaskReducer[_State, _State]):
         self.columns = [*names, *([] if paired is None else [paired]), *self._keys]
         self._plain = source.are_plain(self.names)
         self.is_fast = self._plain and not self._groups and source.are_plain(self._keys)
+        self.whole_frames = bool(self._groups)  # Pooling batches costs much if groups are many.
         self._fields = 4 if paired is None else 8
 
     def empty(self) -> _State:
@@ -93,20 +115,27 @@ class MomentReducer(TaskReducer[_State, _State]):
                 yield partial(self._reduce_run, batch, first, self.names[first : first + width])
 
     def _reduce_run(self, batch: Batch, first: int, names: list[str]) -> _State:
-        cells, segments = batch.shared(("segments", *self._keys), partial(self._segments, batch))
+        codes, cells = batch.shared(self, partial(self._cells, batch))
         paired = None if self.paired is None else floats(batch.column(self.paired))
-        packed = _moments(_tiles(batch, names, self._plain), paired, segments)
-        return _State(packed, segments.sizes * (first == 0), cells, first)
+        packed = _moments(_tiles(batch, names, self._plain), paired, codes, len(cells))
+        rows = (
+            np.zeros(1) if first else np.bincount(codes) if self._keys else np.array([batch.height])
+        )
+        return _State(packed, rows, cells, first)
 
-    def _segments(self, batch: Batch) -> tuple[dict[tuple[Any, ...], int], Segments]:
-        codes, cells = batch.cells(self._keys) if self._keys else (None, [()])
-        return dict(zip(cells, range(len(cells)), strict=True)), Segments(codes, batch.height)
+    def _cells(self, batch: Batch) -> tuple[Array, dict[tuple[Any, ...], int]]:
+        codes, cells = batch.cells(self._keys) if self._keys else (np.zeros(0, np.intp), [()])
+        return codes, dict(zip(cells, range(len(cells)), strict=True))
 
     def merge(self, total: _State, later: _State) -> _State:
         if total.too_many_classes or later.too_many_classes:
             return replace(self.empty(), too_many_classes=True)
         known = total.cells
-        places = [known.setdefault(cell, len(known)) for cell in later.cells]
+        places: Any = slice(len(later.cells))
+        if not known:
+            known.update(later.cells)
+        elif known != later.cells:
+            places = np.array([known.setdefault(cell, len(known)) for cell in later.cells], np.intp)
         if len(known) > MAX_GROUPS + (not self._groups and (None,) in known):
             if self._groups:
                 raise too_many_groups(self._keys)
@@ -116,51 +145,45 @@ class MomentReducer(TaskReducer[_State, _State]):
             total.rows = np.pad(total.rows, (0, new))
         total.rows[places] += later.rows
         own = total.packed[:, later.first_column : later.first_column + later.packed.shape[1]]
-        earlier = own[:, :, places]
-        if earlier[0].any():
-            pooled = _pool(
-                Moments(*earlier), Moments(*later.packed), paired=self.paired is not None
-            )
-            own[:, :, places] = pooled[: self._fields]
-        else:  # As always for a frame of one batch.
-            own[:, :, places] = later.packed
+        earlier = own[:, :, places]  # It has no rows, if the frame is one batch.
+        own[:, :, places] = _pool(earlier, later.packed) if earlier[0].any() else later.packed
         return total
 
     def by_group(self, total: _State, groups: Mapping[GroupKey, int]) -> CellMoments:
         """With no classes, every group gets a cell."""
+        packed, rows, count = total.packed, total.rows, len(groups)
         if self.classes is None:
-            packed, rows = (
-                np.zeros((self._fields, len(self.names), len(groups))),
-                np.zeros(len(groups)),
-            )
-            places = [groups[cell] for cell in total.cells]
-            packed[:, :, places], rows[places] = total.packed, total.rows
-            return CellMoments(Moments(*packed), rows, np.arange(len(groups)), False)
+            if total.cells != groups:
+                packed, rows = np.zeros((*packed.shape[:2], count)), np.zeros(count)
+                places = [groups[cell] for cell in total.cells]
+                packed[:, :, places], rows[places] = total.packed, total.rows
+            return CellMoments(Moments(*packed), rows, np.arange(count), count)
         cells = [cell for cell in total.cells if self._gap_is_class or cell[-1] is not None]
-        places = [total.cells[cell] for cell in cells]
-        return CellMoments(
-            Moments(*total.packed[:, :, places]),
-            total.rows[places],
-            np.array([groups[cell[:-1]] for cell in cells], np.intp),
-            total.too_many_classes,
-        )
+        if len(cells) < len(total.cells):
+            places = [total.cells[cell] for cell in cells]
+            packed, rows = packed[:, :, places], rows[places]
+        group_of_cell = np.array([groups[cell[:-1]] for cell in cells], np.intp)
+        return CellMoments(Moments(*packed), rows, group_of_cell, count, total.too_many_classes)
 
 
 def scan_moments(
     source: Source, *reducers: MomentReducer
 ) -> tuple[Census, pl.DataFrame | None, list[CellMoments]]:
-    """The census, the keys of the groups if there are any, and each reducer's moments. One scan."""
-    keys = source.roles.get("group_by")
-    sizes = [GroupSizes(keys)] if keys else []
-    census, states = scan_with_census(source, Together(*reducers, *sizes))
-    groups = {key: place for place, key in enumerate(states.pop() if keys else [()])}
+    """The census, the keys of any groups that it found, and each reducer's moments. One scan."""
+    keys = [] if source.group_count else source.roles.get("group_by", [])
+    census, states = scan_with_census(source, Together(*reducers, *[GroupSizes(keys)] * bool(keys)))
+    found: Collection[GroupKey] = (
+        states.pop() if keys else [(n,) for n in range(source.group_count)] or [()]
+    )
+    groups = dict(zip(found, range(len(found)), strict=True))
     moments = [r.by_group(state, groups) for r, state in zip(reducers, states, strict=True)]
     return census, key_table(source, groups) if keys else None, moments
 
 
 @np.errstate(all="ignore")
-def _pool(a: Moments, b: Moments, *, paired: bool) -> Moments:
-    """The moments of two sets of rows together, by Chan, Golub and LeVeque's update."""
+def _pool(first: Array, second: Array) -> Array:
+    """The packed moments of two sets of rows together, by Chan, Golub and LeVeque's update."""
+    a, b = Moments(*first), Moments(*second)
     n = a.n + b.n
     share_of_b = b.n / np.maximum(n, 1)
     weight_of_gap = a.n * share_of_b
@@ -172,95 +195,61 @@ def _pool(a: Moments, b: Moments, *, paired: bool) -> Moments:
         return gap, origin, a_offset + gap * share_of_b, a_ss + b_ss + gap * gap * weight_of_gap
 
     x_gap, *x = pool_side((a.origin, a.offset, a.ss), (b.origin, b.offset, b.ss))
-    if not paired:
-        return Moments(n, *x)
+    if len(first) == 4:
+        return np.array([n, *x])
     y_gap, *y = pool_side((a.y_origin, a.y_offset, a.y_ss), (b.y_origin, b.y_offset, b.y_ss))
-    return Moments._make([n, *x, *y, a.cross + b.cross + x_gap * y_gap * weight_of_gap])
+    return np.array([n, *x, *y, a.cross + b.cross + x_gap * y_gap * weight_of_gap])
 
 
 def _tiles(batch: Batch, names: list[str], plain: bool) -> Iterator[Array]:
     """Columns as arrays that stay in cache. Long ones are read in place; short ones, together."""
     step = _TILE_CELLS // batch.height
     if step < 8:
-        yield from [floats(batch.column(name)) for name in names]
+        yield from (floats(batch.column(name))[None] for name in names)
     else:
         matrix = float_rows(batch.rows[names], plain)
         yield from (matrix[start : start + step] for start in range(0, len(names), step))
 
 
-class _Sums(NamedTuple):
-    """Of the deviations of some columns from their origins, by (column, cell)."""
-
-    n: Array
-    origin: Array
-    sum: Array
-    squares: Array
-
-    @property
-    def offset(self) -> Array:
-        return np.asarray(self.sum / np.maximum(self.n, 1))
-
-    @property
-    def ss(self) -> Array:
-        return np.asarray(np.maximum(self.squares - self.sum * self.offset, 0))
-
-
-class _Deviations(NamedTuple):
-    raw: Array
-    values: Array
-    """Less the origin, and 0 where missing."""
-    has_gaps: bool
-    sums: _Sums
-
-
 @np.errstate(all="ignore")
-def _moments(tiles: Iterator[Array], paired: Array | None, segments: Segments) -> Array:
-    """The packed moments of the tiles' columns."""
-    y = None if paired is None else _deviations(segments.arrange(paired), segments)
-    complete: list[Array] = []
-    gappy: list[Array] = []
-    for tile in map(segments.arrange, tiles):
-        if segments.are_long and not gappy:  # After one gap, expect more.
-            sums = segments.plain_sums(tile, None if y is None else y.values)
-            if not math.isnan(sums[1].sum()):
-                complete.append(sums)
+def _moments(tiles: Iterator[Array], paired: Array | None, codes: Array, cells: int) -> Array:
+    """The packed moments of the tiles' columns. `codes` gives each row's cell, or is empty."""
+    sums: list[Array] = []
+    y = None if paired is None or cells > 1 else _deviations(paired[None])
+    is_plain = cells == 1 and (y is None or not math.isnan(y[1][2, 0]))
+    for tile in tiles:
+        if is_plain:
+            x, own = _deviations(tile)
+            if is_plain := not math.isnan(own[2].sum()):  # After one gap, expect more.
+                if y is not None:
+                    own = np.vstack([own, np.repeat(y[1][1:], len(x), axis=1), np.dot(x, y[0][0])])
+                sums.append(own[:, :, None])
                 continue
-        gappy.append(_around_gaps(tile, y, segments))
-    if not complete:
-        return np.concatenate(gappy, axis=1)
-    origin, total, squares, products = np.concatenate(complete, axis=1)
-    x = _Sums(segments.sizes, origin, total, squares)
-    return np.concatenate([_packed(x, None if y is None else y.sums, products), *gappy], axis=1)
-
-
-def _packed(x: _Sums, y: _Sums | None = None, products: Array | float = 0) -> Array:
-    fields = [x.n, x.origin, x.offset, x.ss]
-    if y is not None:
-        fields += [y.origin, y.offset, y.ss, products - x.sum * y.offset]
-    packed = np.empty((len(fields), *np.atleast_2d(x.sum).shape))
-    for place, values in enumerate(fields):
-        packed[place] = values
+        sums.append(_sums_by_cell(tile, paired, codes, cells))
+    packed = np.concatenate(sums, axis=1)
+    n = np.maximum(packed[0], 1)
+    if paired is not None:
+        packed[7] -= packed[2] * packed[5] / n
+    for total, squares in zip(packed[2::3], packed[3::3], strict=True):
+        np.maximum(squares - total * (offset := total / n), 0, out=squares)
+        total[:] = offset
     return packed
 
 
-def _deviations(values: Array, segments: Segments) -> _Deviations:
-    gaps = np.isnan(values)
-    # From the largest value every difference is at most 0, so `fmin` zeroes just the gaps.
-    origin = np.fmax.reduceat(values, segments.starts, axis=-1).astype(np.float64)
-    deviations, n = values - segments.spread(origin), segments.sizes
-    if has_gaps := bool(gaps.any()):
-        np.fmin(deviations, 0, out=deviations)
-        n = n - segments.sum(gaps)
-    total = np.where(np.isinf(origin), np.nan, segments.sum(deviations))
-    sums = _Sums(n, origin, total, segments.dot(deviations, deviations))
-    return _Deviations(values, deviations, has_gaps, sums)
+def _deviations(tile: Array) -> tuple[Array, Array]:
+    """With d the values less their first: d; and n, that first, Σd and Σd².
+
+    This is the inner loop of most scores. It is kept to a few calls that release the GIL.
+    """
+    d = np.subtract(tile, tile[:, :1], dtype=np.float64)
+    sums = np.full(len(d), d.shape[1]), tile[:, 0], np.einsum("ij->i", d), np.vecdot(d, d)
+    return d, np.array(sums)
 
 
-def _around_gaps(tile: Array, y: _Deviations | None, segments: Segments) -> Array:
-    """Packed moments, with each column and y on the rows that have both."""
-    x = _deviations(tile, segments)
-    if y is None:
-        return _packed(x.sums)
-    if x.has_gaps:
-        y = _deviations(y.raw + 0 * tile, segments)  # NaN wherever the tile has one.
-    return _packed(x.sums, y.sums, segments.dot(x.values, y.values))
+def _sums_by_cell(tile: Array, paired: Array | None, codes: Array, cells: int) -> Array:
+    from polars_fsel.stats.kernels import sum_by_cell
+
+    sums = np.zeros((len(tile), cells, 4 if paired is None else 8))
+    y = np.zeros(0) if paired is None else paired
+    sum_by_cell(read_only(tile), read_only(y), codes, sums)
+    return sums.transpose(2, 0, 1)

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import polars.selectors as cs
 
-from polars_fsel.core.columns import Frame, every_series, floats, present, series
+from polars_fsel.core.columns import Frame, col, every_series, floats, present, series
 from polars_fsel.core.numerics import Array
 from polars_fsel.scan.collect import whole_columns
 from polars_fsel.scan.source import Source
@@ -32,9 +32,17 @@ def midranks(column: pl.Series) -> Array:
     return np.where(np.isfinite(values), ranks, values)
 
 
-def with_ranks(block: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
-    ranks = per_column(lambda name: midranks(series(block, name)), names, block.height)
-    replaced = dict(zip(names, ranks, strict=True))
+def with_ranks(block: pl.DataFrame, names: Sequence[str], by: Sequence[str] = ()) -> pl.DataFrame:
+    """Ranks are within the groups of the columns `by`."""
+
+    def ranks_of(name: str) -> Array:
+        if not by:
+            return midranks(series(block, name))
+        x = col(name).cast(pl.Float64)
+        ranks = pl.when(x.is_finite()).then(x.rank().over(list(map(col, by)))).otherwise(x)
+        return floats(block.select(ranks).to_series().alias(""))
+
+    replaced = dict(zip(names, per_column(ranks_of, names, block.height), strict=True))
     return pl.DataFrame(every_series(block) | replaced)
 
 
@@ -53,9 +61,10 @@ def ranked(
         # The target's ranks differ for a feature with gaps, so each of those runs alone.
         runs = [([name for name, mask in masks.items() if mask is None], None)]
         for run, mask in [*runs, *(([name], m) for name, m in masks.items() if m is not None)]:
-            rows = batch.select(list(dict.fromkeys([*run, source.target])))
+            used, by = list(dict.fromkeys([*run, source.target])), source.roles.get("group_by", [])
+            rows = batch.select(used + by)
             rows = rows if mask is None else rows.filter(mask)
-            rows = with_ranks(rows, [name for name in rows.columns if not source.is_text(name)])
+            rows = with_ranks(rows, [name for name in used if not source.is_text(name)], by)
             yield replace(source.in_memory(rows), features=run, census=census)
 
 

@@ -4,67 +4,67 @@ Under shuffling, a correlation has a skewness of about γx·γy/√n. With rare 
 or a rare event against a long tail, that is large, and the usual p-value is far too small.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import special
 
-from polars_fsel.core.columns import floats, without_gaps
+from polars_fsel.core.columns import floats, present
 from polars_fsel.core.numerics import Array
 from polars_fsel.core.pvalues import chi2_log_p
 from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.driver import scan
 from polars_fsel.scan.reducer import ColumnReducer
 from polars_fsel.scan.source import Source
+from polars_fsel.stats.moments import CellMoments
 
 SKEWED = 0.25  # A statistic more skewed than this would about double the false discoveries.
 
 
-class _CentralMoments(NamedTuple):
-    n: float = 0
-    mean: float = 0
-    squares: float = 0
-    cubes: float = 0
+class _SkewnessReducer(ColumnReducer[Array]):
+    """For each group: n, the mean, and the sums of squares and of cubes about it."""
 
+    def __init__(self, source: Source, names: Sequence[str]) -> None:
+        super().__init__(names, source.roles.get("group_by", []))
+        self._groups = source.group_count
 
-class SkewnessReducer(ColumnReducer[_CentralMoments]):
-    def empty_column(self, name: str) -> _CentralMoments:
-        return _CentralMoments()
+    def empty_column(self, name: str) -> Array:
+        return np.zeros((4, max(self._groups, 1)))
 
     @np.errstate(all="ignore")
-    def reduce_column(self, batch: Batch, name: str) -> _CentralMoments:
-        values = floats(without_gaps(batch.column(name)))
-        if not len(values):
-            return _CentralMoments()
-        mean = values.mean()
-        deviations = values - mean
+    def reduce_column(self, batch: Batch, name: str) -> Array:
+        values = floats(batch.column(name))
+        kept = slice(None) if (has_value := present(batch.column(name))) is None else has_value
+        codes: Array | int = 0
+        total: Callable[[Array], Array] = partial(np.sum, keepdims=True)
+        if self._groups:
+            codes = batch.column(self.columns[-1]).to_numpy()[kept]
+            total = partial(np.bincount, codes, minlength=self._groups)
+        n = total(np.broadcast_to(1.0, len(values := values[kept])))
+        mean = total(values) / np.maximum(n, 1)
+        deviations = values - mean[codes]
         squares = deviations * deviations
-        return _CentralMoments(len(values), mean, squares.sum(), squares @ deviations)
+        return np.array([n, mean, total(squares), total(squares * deviations)])
 
     @np.errstate(all="ignore")
-    def merge_column(self, total: _CentralMoments, later: _CentralMoments) -> _CentralMoments:
+    def merge_column(self, total: Array, later: Array) -> Array:
         """Pébay's update."""
-        a, b = total, later
-        n, gap = a.n + b.n, b.mean - a.mean
-        if not a.n or not b.n:
-            return a if a.n else b
-        between = gap**2 * a.n * b.n / n
-        cubes = between * gap * (a.n - b.n) / n + 3 * gap * (a.n * b.squares - b.n * a.squares) / n
-        return _CentralMoments(
-            n, a.mean + gap * b.n / n, a.squares + b.squares + between, a.cubes + b.cubes + cubes
-        )
+        (a_n, a_mean, a_squares, a_cubes), (b_n, b_mean, b_squares, b_cubes) = total, later
+        n, gap = np.maximum(a_n + b_n, 1), b_mean - a_mean
+        between = gap**2 * a_n * b_n / n
+        cubes = between * gap * (a_n - b_n) / n + 3 * gap * (a_n * b_squares - b_n * a_squares) / n
+        squares = a_squares + b_squares + between
+        return np.array([a_n + b_n, a_mean + gap * b_n / n, squares, a_cubes + b_cubes + cubes])
 
 
 @np.errstate(all="ignore")
-def skewness(source: Source, names: Sequence[str]) -> Array:
-    """Each column's third standardised moment. One scan."""
-    if not names:
-        return np.zeros(0)
-    n, _, squares, cubes = np.array([*scan(source, SkewnessReducer(names)).values()], np.float64).T
-    return np.asarray(cubes / n / (squares / n) ** 1.5)
+def _skewness(source: Source, names: Sequence[str]) -> Array:
+    """The size of the third standardised moment, by (column, group). One scan."""
+    moments = [*scan(source, _SkewnessReducer(source, names)).values()]
+    n, _, squares, cubes = np.stack(moments, axis=1)
+    return np.asarray(np.abs(cubes / n / (squares / n) ** 1.5))
 
 
 @dataclass
@@ -77,31 +77,32 @@ class StatisticSkewness:
     @cached_property
     def of_target(self) -> Array:
         assert self.source.target is not None
-        return np.abs(skewness(self.source, [self.source.target]))
+        return _skewness(self.source, [self.source.target])
 
     @np.errstate(all="ignore")
-    def of(self, names: list[str], sizes: Array, are_classes: bool, log_p: Array) -> Array:
-        """`sizes` has each feature's rows by class; `are_classes` says if those are its own.
+    def of(self, names: list[str], cells: CellMoments, are_classes: bool, log_p: Array) -> Array:
+        """By (feature, group). `are_classes` says if the cells are the features' own classes.
 
         Only a finding can be a false one, so only findings cost a scan; the rest get 0.
         """
         found = log_p < np.log(0.05)
         if not found.any():
-            return np.zeros(len(names))
-        target = smallest_class_skewness(sizes) if self.target_is_classes else self.of_target
-        if are_classes:
-            feature = smallest_class_skewness(sizes)
-        else:
-            feature, rows = np.zeros(len(names)), np.flatnonzero(found & (target >= 1))
-            feature[rows] = np.abs(skewness(self.source, [names[row] for row in rows]))
-        return np.where(found, target * feature / np.sqrt(np.maximum(sizes.sum(axis=1), 1)), 0)
+            return np.zeros(found.shape)
+        n = cells.by_group(cells.moments.n)
+        of_classes = indicator_skewness(cells.smallest_class() / n)
+        target = of_classes if self.target_is_classes else self.of_target
+        feature = of_classes
+        if not are_classes:
+            found &= target >= 1
+            feature, rows = np.zeros(found.shape), np.flatnonzero(found.any(axis=1))
+            if len(rows):
+                feature[rows] = _skewness(self.source, [names[row] for row in rows])
+        return np.where(found, target * feature / np.sqrt(n), 0)
 
 
 @np.errstate(all="ignore")
-def smallest_class_skewness(sizes: Array) -> Array:
-    """The skewness of the indicator of the smallest class, from each row of class sizes."""
-    share = np.where(sizes > 0, sizes, np.inf).min(axis=1, initial=np.inf) / sizes.sum(axis=1)
-    return np.asarray((1 - 2 * share) / np.sqrt(share * (1 - share)))
+def indicator_skewness(share: Array) -> Array:
+    return np.asarray(np.abs(1 - 2 * share) / np.sqrt(share * (1 - share)))
 
 
 @np.errstate(all="ignore")

@@ -26,6 +26,8 @@ class ScoreTable:
     """Arrays by (feature, group), NaN until filled. `key` orders the rows, least first."""
 
     def __init__(self, source: Source, census: Census, groups: pl.DataFrame | None = None) -> None:
+        if source.group_count:
+            groups = pl.DataFrame({"group": np.arange(source.group_count)})
         self.source, self.census, self.groups = source.with_census(census), census, groups
         self.features = list(source.features)
         self._shape = (len(self.features), 1 if groups is None else groups.height)
@@ -44,24 +46,26 @@ class ScoreTable:
         self._index = self._index or {name: row for row, name in enumerate(self.features)}
         return [self._index[name] for name in names]
 
-    def put(self, names: Sequence[str], **fields: Array | str) -> None:
+    def put(self, names: Sequence[str], where: Array | None = None, **fields: Array | str) -> None:
         rows = self.rows(names)
         for field, values in fields.items():
-            self[field][rows] = self._code(values) if isinstance(values, str) else _2d(values)
+            new = self._code(values) if isinstance(values, str) else self._2d(values)
+            self[field][rows] = new if where is None else np.where(where, new, self[field][rows])
 
-    def note(self, names: Sequence[str], where: Array | bool, text: str) -> None:
+    def note(self, names: Sequence[str], where: Array, text: str) -> None:
         """Note these features `where` it applies, unless they have a note already."""
         if np.any(where):
             rows = self.rows(names)
             notes = self["note"][rows]
-            self["note"][rows] = np.where(_2d(where) & np.isnan(notes), self._code(text), notes)
+            self["note"][rows] = np.where(
+                self._2d(where) & np.isnan(notes), self._code(text), notes
+            )
 
-    def void(self, name: str, reason: str) -> None:
-        """Set a feature aside: its row stays, with no scores."""
-        for field, values in self._values.items():
-            if field != "n":
-                values[self.rows([name])] = np.nan
-        self.put([name], note=reason)
+    def void(self, name: str, reason: str, where: Array | None = None) -> None:
+        """Set a feature aside, in all groups or some: its row stays, with no scores."""
+        unknown = np.full(self._shape[1], np.nan)
+        self.put([name], where, **{field: unknown for field in self._values if field != "n"})
+        self.put([name], where, note=reason)
 
     def notes(self) -> list[str | None]:
         return [None if np.isnan(code) else self._texts[int(code)] for code in self["note"][:, 0]]
@@ -105,15 +109,13 @@ class ScoreTable:
             if reason := of_target or reasons.get(name):
                 self.void(name, reason)
 
+    def _2d(self, values: Array) -> Array:
+        return values if values.ndim == 2 else values.reshape(-1, self._shape[1])
+
     def _code(self, text: str) -> int:
         if text not in self._texts:
             self._texts.append(text)
         return self._texts.index(text)
-
-
-def _2d(values: Array | bool) -> Array:
-    array = np.asarray(values)
-    return array[:, None] if array.ndim == 1 else array
 
 
 def key_names(keys: Sequence[str], fields: Sequence[str]) -> list[str]:

@@ -4,11 +4,14 @@ from collections.abc import Callable, Sequence
 
 from polars_fsel.core.columns import Missing
 from polars_fsel.core.limits import MAX_GROUPS
-from polars_fsel.scan.collect import column_runs
-from polars_fsel.scan.driver import count_rows
+from polars_fsel.core.numerics import Array
+from polars_fsel.scan.collect import Collect, column_runs
+from polars_fsel.scan.driver import count_rows, scan_with_census
 from polars_fsel.scan.source import Source
+from polars_fsel.scan.threads import threaded
 from polars_fsel.stats.contingency import Contingency
 from polars_fsel.stats.counts import BinnedColumns
+from polars_fsel.stats.group_counts import GroupCounter
 from polars_fsel.stats.sample import EXACT_ROWS
 from polars_fsel.tables.builder import CONSTANT, CONSTANT_TARGET, INFINITE, NO_ROWS, ScoreTable
 
@@ -23,6 +26,8 @@ def fill_from_counts(
     missing: Missing = "drop",
 ) -> ScoreTable:
     """Call `put` on the tables of each run of features. A gap is left out, or is a class."""
+    if source.group_count:
+        return _fill_by_group(source, names, bins, put, target_is_classes, missing)
     height, scores = count_rows(source), None
     for run in _runs(source, names, height, bins):
         binned = BinnedColumns.of(
@@ -45,6 +50,31 @@ def fill_from_counts(
         for name in binned.uncountable:
             scores.void(name, source.past_level_limit(name))
     assert scores is not None
+    return scores
+
+
+def _fill_by_group(
+    source: Source,
+    names: Sequence[str],
+    bins: int | None,
+    put: Callable[[ScoreTable, list[str], Contingency], None],
+    target_is_classes: bool,
+    missing: Missing,
+) -> ScoreTable:
+    census, rows = scan_with_census(source, Collect(source, names))
+    scores = ScoreTable(source, census)
+    counter = GroupCounter(source, rows, None if target_is_classes else bins, missing == "drop")
+
+    def score(name: str) -> tuple[str, Contingency, Array]:
+        return name, *counter.tables(name, bins)
+
+    def record(result: tuple[str, Contingency, Array]) -> None:
+        name, tables, infinite = result
+        put(scores, [name], tables)
+        note_counts(scores, [name], tables)
+        scores.void(name, INFINITE, infinite)
+
+    threaded(score, names, record)
     return scores
 
 

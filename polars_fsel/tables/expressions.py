@@ -95,7 +95,7 @@ def _pieces(values: pl.Expr, is_cut: pl.Expr, bins: int) -> pl.Expr:
     many, few = (values.head(values.len() * rows).implode() for rows in (is_cut, ~is_cut))
     # With one more row, each quantile is the first or the last value of a bin.
     left, right = (x.bin_quantiles(bins, labels=False, right_closed=r) for r in (False, True))
-    pieces = many.list.concat(math.inf).list.eval((left + right).head(x.len() - 1))
+    pieces = many.list.concat(pl.lit(math.inf)).list.eval((left + right).head(x.len() - 1))
     own = few.list.eval(x.unique().sort().search_sorted(x) + 2 * bins)
     return pieces.explode().append(own.explode())
 

@@ -8,6 +8,7 @@ from polars_fsel.stats.skewness import StatisticSkewness
 from polars_fsel.tables.builder import TOO_FEW, ScoreTable
 
 
+@np.errstate(all="ignore")
 def put_gaps(
     scores: ScoreTable,
     names: list[str],
@@ -15,30 +16,32 @@ def put_gaps(
     target: Moments | None = None,
     skewness: StatisticSkewness | None = None,
 ) -> None:
-    """Replace the tests on each number's own rows, whose ln p is in `key`. No groups.
+    """Replace the tests on each number's own rows, whose ln p is in `key`.
 
     `cells` are by the target's classes; or paired with it, and `target` has it on all the rows.
     """
-    present = cells.moments.n.sum(axis=1)
-    finite = np.isfinite(cells.moments.ss).all(axis=1)
-    gappy = np.flatnonzero((present > 0) & (present < cells.rows.sum()) & finite)
-    if not len(gappy) or not (
-        len(cells.rows) > 1 if target is None else 0 < target.ss.item() < np.inf
-    ):
+    present, rows = cells.by_group(cells.moments.n), cells.rows[None]
+    gappy = (present > 0) & (present < cells.by_group(rows))
+    if not gappy.any():
         return
-    names = [names[row] for row in gappy]
-    own = Moments(*(values[gappy] for values in cells.moments if values.size))
+    gappy &= np.isfinite(cells.by_group(cells.moments.ss))
+    gappy &= (
+        cells.by_group(rows > 0) > 1 if target is None else (target.ss > 0) & (target.ss < np.inf)
+    )
+    chosen = np.flatnonzero(gappy.any(axis=1))
+    names, gappy = [names[row] for row in chosen], gappy[chosen]
+    own = Moments(*(values[chosen] for values in cells.moments if values.size))
     if target is None:
-        parts = against_classes(own, cells.rows)
+        parts = against_classes(cells._replace(moments=own))
     else:
-        own = Moments(*(values[:, 0] for values in own))
         parts = against_number(own, target, skewness or StatisticSkewness(scores.source, False))
-        scores.put(names, r=np.sign(own.cross) * np.sqrt(parts.value_share))
+        scores.put(names, gappy, r=np.sign(own.cross) * np.sqrt(parts.value_share))
 
-    test = gap_test(parts, scores["key"][scores.rows(names), 0])
-    unknown = np.full(len(names), np.nan)
+    test = gap_test(parts, scores["key"][scores.rows(names)])
+    unknown = np.full(gappy.shape, np.nan)
     scores.put(
         names,
+        gappy,
         r2=test.share,
         effect=test.effect,
         f=test.f,
@@ -48,7 +51,7 @@ def put_gaps(
         ss_within=unknown,
         p_value=np.exp(test.log_p),
         key=test.log_p,
-        n=np.full(len(names), parts.n),
+        n=parts.n,
         note=unknown,
     )
-    scores.note(names, np.isnan(test.log_p), TOO_FEW)
+    scores.note(names, gappy & np.isnan(test.log_p), TOO_FEW)

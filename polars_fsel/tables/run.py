@@ -1,9 +1,18 @@
 """Running a score: now or on collection, on all the rows or on each group."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Concatenate, NamedTuple, ParamSpec, Protocol, cast, overload
+from typing import (
+    Any,
+    Concatenate,
+    Literal,
+    NamedTuple,
+    ParamSpec,
+    Protocol,
+    TypeAlias,
+    cast,
+    overload,
+)
 
-import numpy as np
 import polars as pl
 
 from polars_fsel.core.columns import Data, Frame
@@ -14,14 +23,16 @@ from polars_fsel.tables.builder import LAST_FIELDS, Fields, ScoreTable, key_name
 
 P = ParamSpec("P")
 
+Grouping: TypeAlias = Literal["each", "held", "streamed"]
+"""How a table gets its groups: one at a time, many that are held in memory, or all in one scan."""
+
 
 class Score(NamedTuple):
     """A score table's own columns, and how to fill them."""
 
     fields: Fields
     fill: Callable[[Source], ScoreTable]
-    knows_groups: bool = False
-    """Whether `fill` handles all the groups at once. Otherwise it is run on each."""
+    grouping: Grouping = "each"
 
     def compute(self, source: Source) -> ScoreTable:
         scores = self.fill(source)
@@ -35,7 +46,7 @@ def score_table(data: Data, source: Source, score: Score) -> Frame:
     def compute(rows: Source) -> pl.DataFrame:
         return score.compute(rows).to_frame(score.fields)
 
-    return any_table(data, source, schema, compute, knows_groups=score.knows_groups)
+    return any_table(data, source, schema, compute, grouping=score.grouping)
 
 
 def any_table(
@@ -44,7 +55,7 @@ def any_table(
     fields: Fields,
     compute: Callable[[Source], pl.DataFrame],
     *,
-    knows_groups: bool = False,
+    grouping: Grouping = "each",
     refuse_totals: bool = True,
 ) -> Frame:
     """`compute(source)`; or for a LazyFrame, a plan that will call it."""
@@ -56,13 +67,17 @@ def any_table(
     }
 
     def run() -> pl.DataFrame:
-        if knows_groups or not keys:
+        if grouping == "streamed" or not keys:
             return compute(source)
         heads, tables = [], []
         census, sizes = scan_with_census(source, GroupSizes(keys), refuse_totals=refuse_totals)
-        for key, group in each_group(source, census, sizes):
-            tables.append(compute(group))
-            heads.append(key[np.zeros(tables[-1].height, np.intp)])
+        for own_keys, rows in each_group(source, census, sizes, together=grouping == "held"):
+            table = compute(rows)
+            numbers = (
+                table.drop_in_place(table.columns[0]) if rows.group_count else [0] * len(table)
+            )
+            tables.append(table)
+            heads.append(own_keys[numbers])
         if not tables:
             return pl.DataFrame(schema=schema)
         return with_keys(pl.concat(heads), pl.concat(tables))

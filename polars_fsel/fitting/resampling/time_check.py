@@ -23,7 +23,7 @@ _LEAST_CORRELATION = 0.2
 class _FirstRows(Collect):
     def __init__(self, source: Source, names: Sequence[str]) -> None:
         super().__init__(source, names)
-        self.holds_rows = False
+        self.whole_frames = False
 
     def is_settled(self, total: list[Batch]) -> bool:
         return sum(batch.height for batch in total) >= _ROWS
