@@ -8,10 +8,12 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 import polars as pl
 
-from polars_fsel.core.columns import INTEGERS, floats, kind_of, series
+from polars_fsel.core.columns import INTEGERS, col, floats, kind_of, series
 from polars_fsel.core.numerics import Array
 
 T = TypeVar("T")
+
+_SLOTS = 2**16
 
 
 class Classes(NamedTuple):
@@ -88,7 +90,17 @@ class Batch:
 
     def blas_pieces(self, width: int) -> list["Batch"]:
         """Runs of rows to hand BLAS: few enough to stay in cache, where that is possible."""
-        return self.pieces(min(max(1_000_000 // max(width, 1), 2048), 50_000))
+        rows = min(max(1_000_000 // max(width, 1), 2048), 50_000)
+        return (self._with_nan() if self.height > max(rows, 20_000) else self).pieces(rows)
+
+    def _with_nan(self) -> "Batch":
+        """The same, with NaN for null in floats, which Polars then hands to NumPy far faster."""
+        floats_ = (c for c in self.rows.get_columns() if c.has_nulls() and c.dtype.is_float())
+        if not (filled := [col(column.name).fill_null(np.nan) for column in floats_]):
+            return self
+        child = self.take(slice(None))
+        child.shared("rows", lambda: self.rows.with_columns(filled))
+        return child
 
     def classes(self, name: str) -> Classes:
         return self.shared(("classes", name), partial(self._classes, name))
@@ -133,12 +145,8 @@ class Batch:
 
 def factorize(column: pl.Series) -> Classes:
     """The values come in order of first appearance, though null may come last."""
-    if column.dtype == pl.String:  # Polars numbers new categories as it meets them.
-        categories = pl.Categories.random()
-        coded = column.cast(pl.Categorical(categories))
-        values = categories.to_series().alias("")
-        codes = coded.to_physical().fill_null(len(values)).to_numpy().astype(np.intp)
-        return Classes(codes, values.extend_constant(None, int(column.has_nulls())))
+    if column.dtype == pl.String:
+        return _by_hash(column) or _by_category(column)
     if column.dtype.is_float():
         column = column.fill_nan(None)
     elif column.dtype.is_temporal():
@@ -148,6 +156,24 @@ def factorize(column: pl.Series) -> Classes:
         return Classes(codes, column.gather(firsts).cast(pl.String))
     codes, firsts = _number(column.cast(pl.UInt8) if column.dtype == pl.Boolean else column)
     return Classes(codes, column.gather(firsts))
+
+
+def _by_hash(text: pl.Series) -> Classes | None:
+    """Long text of few values, by some bits of their hashes; None if two values share those."""
+    if len(text) < 10_000 or text[:1000].n_unique() > 150:
+        return None
+    slots = text.hash().to_numpy().view(np.intp) & (_SLOTS - 1)
+    codes, firsts = _renumber(slots, _SLOTS)
+    values = text.gather(firsts).alias("")
+    return Classes(codes, values) if values.gather(codes).equals(text) else None
+
+
+def _by_category(text: pl.Series) -> Classes:
+    categories = pl.Categories.random()  # Polars numbers new categories as it meets them.
+    coded = text.cast(pl.Categorical(categories))  # They last only as long as this does.
+    values = categories.to_series().alias("")
+    codes = coded.to_physical().fill_null(len(values)).to_numpy().astype(np.intp)
+    return Classes(codes, values.extend_constant(None, int(text.has_nulls())))
 
 
 def _number(column: pl.Series) -> tuple[Array, Array]:

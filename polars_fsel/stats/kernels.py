@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from polars_fsel.core.columns import MAX_LABELS, are_labels
-from polars_fsel.core.jit import jit
+from polars_fsel.core.jit import jit, jit_sums
 from polars_fsel.core.numerics import Array
 
 _are_labels = jit(are_labels)
@@ -16,15 +16,15 @@ def sum_by_cell(columns: Array, y: Array, codes: Array, sums: Array) -> None:
     """With d a column less its first value in a cell: n, that value, Σd and Σd², for each cell.
 
     Unless `y` is empty, the last three follow for it too, and then the sum of the products. A row
-    counts if it has both. Without `codes` there is one cell.
+    counts if it has both.
     """
-    paired, coded = len(y) > 0, len(codes) > 0
+    paired = len(y) > 0
     for column in range(len(columns)):
         x, own = columns[column], sums[column]
         for row in range(len(x)):
             if math.isnan(x[row]) or (paired and math.isnan(y[row])):
                 continue
-            cell = np.uint64(codes[row] if coded else 0)
+            cell = np.uint64(codes[row])
             if own[cell, 0] == 0:
                 own[cell, 1] = x[row]
                 if paired:
@@ -38,6 +38,39 @@ def sum_by_cell(columns: Array, y: Array, codes: Array, sums: Array) -> None:
                 own[cell, 5] += e
                 own[cell, 6] += e * e
                 own[cell, 7] += d * e
+
+
+@jit_sums
+def sum_one_cell(columns: Array, y: Array, sums: Array) -> None:
+    """`sum_by_cell` for one cell, in a loop without branches, which is several times faster."""
+    for column in range(len(columns)):
+        x, first = columns[column], 0
+        other = y if len(y) else x
+        while first < len(x) - 1 and (math.isnan(x[first]) or math.isnan(other[first])):
+            first += 1
+        n = total = squares = y_total = y_squares = products = 0.0
+        for row in range(len(x)):
+            both = (x[row] == x[row]) & (other[row] == other[row])
+            d, e = x[row] - x[first], other[row] - other[first]
+            d, e = (d if both else 0.0), (e if both else 0.0)
+            n, total, squares = n + both, total + d, squares + d * d
+            y_total, y_squares, products = y_total + e, y_squares + e * e, products + d * e
+        if n:
+            found = n, x[first], total, squares, other[first], y_total, y_squares, products
+            for field in range(sums.shape[2]):
+                sums[column, 0, field] = found[field]
+
+
+@jit
+def sparse_products(starts: Array, columns: Array, values: Array, half: Array) -> None:
+    """For a matrix of compressed rows, add to `half` so that XᵀX is it plus its transpose."""
+    for row in range(len(starts) - 1):
+        stop = np.uint64(starts[row + 1])
+        for a in range(np.uint64(starts[row]), stop):
+            value, own = values[a], half[np.uint32(columns[a])]
+            own[np.uint32(columns[a])] += value * value / 2
+            for b in range(a + np.uint64(1), stop):
+                own[np.uint32(columns[b])] += value * values[b]
 
 
 @jit

@@ -213,7 +213,7 @@ def _tiles(batch: Batch, names: list[str], plain: bool) -> Iterator[Array]:
 
 @np.errstate(all="ignore")
 def _moments(tiles: Iterator[Array], paired: Array | None, codes: Array, cells: int) -> Array:
-    """The packed moments of the tiles' columns. `codes` gives each row's cell, or is empty."""
+    """The packed moments of the tiles' columns. `codes` gives each row's cell, of several."""
     sums: list[Array] = []
     y = None if paired is None or cells > 1 else _deviations(paired[None])
     is_plain = cells == 1 and (y is None or not math.isnan(y[1][2, 0]))
@@ -247,9 +247,12 @@ def _deviations(tile: Array) -> tuple[Array, Array]:
 
 
 def _sums_by_cell(tile: Array, paired: Array | None, codes: Array, cells: int) -> Array:
-    from polars_fsel.stats.kernels import sum_by_cell
+    from polars_fsel.stats.kernels import sum_by_cell, sum_one_cell
 
     sums = np.zeros((len(tile), cells, 4 if paired is None else 8))
-    y = np.zeros(0) if paired is None else paired
-    sum_by_cell(read_only(tile), read_only(y), codes, sums)
+    tile, y = read_only(tile), read_only(np.zeros(0) if paired is None else paired)
+    if cells == 1:
+        sum_one_cell(tile, y, sums)
+    else:
+        sum_by_cell(tile, y, codes, sums)
     return sums.transpose(2, 0, 1)

@@ -42,3 +42,11 @@ def common_origins(ours: Array, theirs: Array) -> tuple[Array, Array]:
     """The origins for two merged sums, and what to add to their deviations to reach those."""
     common = np.where(np.isnan(ours), theirs, ours)
     return common, np.nan_to_num(theirs - common)
+
+
+def zero_gaps(values: Array) -> Array:
+    """Put 0 for NaN, and return where."""
+    gaps = np.isnan(values)
+    bits = values.view(np.int64)
+    bits *= ~gaps  # Unlike an assignment through a mask, this has no branch to mispredict.
+    return np.asarray(gaps)

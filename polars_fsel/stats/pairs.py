@@ -13,7 +13,7 @@ from polars_fsel.scan.driver import scan, scan_with_census
 from polars_fsel.scan.reducer import TaskReducer
 from polars_fsel.scan.source import Source
 from polars_fsel.stats.moments import MomentReducer, scan_moments
-from polars_fsel.stats.origins import common_origins, fill_origins, ones_and_deviations
+from polars_fsel.stats.origins import common_origins, fill_origins, ones_and_deviations, zero_gaps
 
 _KEPT = 1e-6  # The least share of a sum of squares that centring may leave.
 
@@ -90,13 +90,11 @@ class PairReducer(TaskReducer[_Sums, Correlations]):
             x, xx = sums[left, None], squares[left, None]
             own = np.array([np.full(len(y), piece.height), sums, squares])
             return _Sums(origins, n, x, xx, sums[None], squares[None], y[left] @ y.T, own)
-        gaps = np.isnan(y)
-        y[gaps] = 0
-        has, squares = 1.0 - gaps, y * y
+        has, squares = (~zero_gaps(y)).astype(np.float64), y * y
         x, xx = y[left] @ has.T, squares[left] @ has.T
         symmetric = self._lefts == len(y)
         y_sums, yy = (x.T, xx.T) if symmetric else (has[left] @ y.T, has[left] @ squares.T)
-        own = np.array([has.sum(axis=1), y.sum(axis=1), squares.sum(axis=1)])
+        own = np.array([np.einsum("ij->i", side) for side in (has, y, squares)])
         return _Sums(origins, has[left] @ has.T, x, xx, y_sums, yy, y[left] @ y.T, own)
 
     @np.errstate(all="ignore")

@@ -14,7 +14,7 @@ from polars_fsel.core.limits import MAX_CLASSES
 from polars_fsel.core.numerics import Array
 from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.source import Source
-from polars_fsel.stats.origins import fill_origins, ones_and_deviations
+from polars_fsel.stats.origins import fill_origins, ones_and_deviations, zero_gaps
 from polars_fsel.stats.products.terms import ONE, VALUE, Atom, Key, ModelSpec, key_of
 
 
@@ -109,10 +109,11 @@ class BatchEncoder:
             dense = np.ones((1, batch.height))
         values = dense[1:]
         gappy = np.flatnonzero(np.isnan(np.einsum("ij->i", values)))
-        added = list(np.isnan(values[gappy]))
+        added = [zero_gaps(values[row]) for row in gappy]
         gaps_of, fills = dict(zip(gappy.tolist(), added, strict=True)), fills or {}
         for row, gaps in gaps_of.items():
-            np.putmask(values[row], gaps, fills.get((self.numbers[row], VALUE), 0))
+            if fill := fills.get((self.numbers[row], VALUE)):
+                values[row] += gaps * fill
         keys = self._value_keys + [((self.numbers[row], None),) for row in gappy]
 
         slots = [_slot(batch, [name], [], 1.0) for name in self.texts if name not in left_out]

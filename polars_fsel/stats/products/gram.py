@@ -24,6 +24,7 @@ Matrix: TypeAlias = Any
 """An array; or for a few rows with many levels, a sparse array."""
 
 _DENSE_LEVELS = 512
+_COMPILED_PRODUCTS = 1_000_000  # SciPy takes ten times as long over each, but needs no Numba.
 
 
 @dataclass
@@ -133,10 +134,9 @@ class GramReducer(TaskReducer[Gram, Gram]):
         dense, levels = columns.dense, columns.sparse
         products: Matrix = dense @ dense.T
         if levels is not None:
-            mixed, among_levels = levels.T @ dense.T, levels.T @ levels
-            mostly_filled = 8 * among_levels.nnz > len(mixed) ** 2
-            if mostly_filled or len(mixed) <= max(_DENSE_LEVELS, len(dense)):
-                products = np.block([[products, mixed.T], [mixed, among_levels.toarray()]])
+            mixed, among_levels = levels.T @ dense.T, _among_levels(levels)
+            if isinstance(among_levels, np.ndarray):
+                products = np.block([[products, mixed.T], [mixed, among_levels]])
             else:
                 corners = [[products, mixed.T], [mixed, among_levels]]
                 products = sparse.block_array(
@@ -188,3 +188,16 @@ class RefiningReducer(GramReducer):
     @np.errstate(all="ignore")
     def _change(self, columns: RawColumns) -> RawColumns:
         return self._preconditioner.apply(columns)
+
+
+def _among_levels(levels: sparse.csr_array) -> Matrix:
+    """The products of the sparse columns. They are an array, unless that would be mostly empty."""
+    rows, width = levels.shape
+    if levels.nnz**2 > rows * _COMPILED_PRODUCTS and width <= 2 * _DENSE_LEVELS:
+        from polars_fsel.stats.kernels import sparse_products
+
+        half = np.zeros((width, width))
+        sparse_products(levels.indptr, levels.indices, levels.data, half)
+        return half + half.T
+    products = levels.T @ levels
+    return products.toarray() if width <= _DENSE_LEVELS or 8 * products.nnz > width**2 else products
