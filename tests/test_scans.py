@@ -13,11 +13,13 @@ from operator import methodcaller as call
 import numpy as np
 import polars as pl
 import pytest
+import statsmodels.formula.api as smf
 from polars.io.plugins import register_io_source
 from polars.testing import assert_frame_equal, assert_series_equal
 from threadpoolctl import threadpool_info
 
 import polars_fsel as fsel
+from polars_fsel.scan.batch import factorize
 from polars_fsel.scan.driver import count_rows
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.streaming import stream
@@ -240,6 +242,27 @@ def test_too_many_columns_are_refused_before_reading(count, method, message):
     with pytest.raises(fsel.LimitError, match=message):
         method(source.frame.fsel)
     assert source.scans == 0
+
+
+@pytest.mark.parametrize("slots", [2, 2**16])
+def test_long_text_is_numbered_alike_if_hashes_collide(slots, monkeypatch):
+    monkeypatch.setattr("polars_fsel.scan.batch._SLOTS", slots)
+    text = pl.Series(["a", "", "a long level that is not held inline", None, "b"] * 3000)
+    codes, values = factorize(text)
+    assert values.n_unique() == len(values) == 5
+    assert values.gather(codes).to_list() == text.to_list()
+
+
+def test_many_long_categoricals_equal_statsmodels():
+    rng = np.random.default_rng(0)
+    df = noise(30_000, ["x", "y"]).with_columns(
+        pl.when(rng.random(30_000) < 0.9).then("x"),
+        w=rng.uniform(1, 2, 30_000),
+        **{name: rng.choice(list("pqrs"), 30_000) for name in "abcdefg"},
+    )
+    filled = df.with_columns(pl.col("x").fill_null(0), gap=pl.col("x").is_null()).to_pandas()
+    expected = smf.wls("y ~ x + gap + a + b + c + d + e + f + g", filled, filled["w"]).fit()
+    assert df.fsel.fit("y", weights="w").rss == pytest.approx(expected.ssr, rel=1e-10)
 
 
 def test_too_many_levels_or_groups(form):

@@ -1,7 +1,6 @@
 """A fitted model as a native expression."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -55,16 +54,6 @@ class Predictor(NamedTuple):
     def has_unseen(self) -> pl.Expr:
         """Whether a row has a level that the fit did not see."""
         return pl.any_horizontal(False, *(~_seen(c) for c in self.codings.values() if c.shares))
-
-    def on_scanned_columns(self) -> "Predictor":
-        """For rows in which each expression has already become a column."""
-        plain = {
-            name: coding._replace(
-                variable=replace(coding.variable, roots=None, expression=None, row_by_row=True)
-            )
-            for name, coding in self.codings.items()
-        }
-        return self._replace(codings=plain)
 
     def references(self) -> list[str]:
         """Each categorical's level that has no column."""

@@ -120,14 +120,17 @@ class ErrorReducer(Reducer[ErrorSums, ErrorSums]):
         return ErrorSums()
 
     def reduce(self, batch: Batch) -> ErrorSums:
-        return self.of(batch, batch.select(self._own))
+        *predictors, unseen = map(floats, batch.select(self._own).get_columns())
+        return self.of(batch, np.array(predictors), unseen)
+
+    def outcomes(self, batch: Batch) -> Array:
+        return self._family.outcomes(batch, self._target)
 
     @np.errstate(all="ignore")
-    def of(self, batch: Batch, predicted: pl.DataFrame) -> ErrorSums:
+    def of(self, batch: Batch, linear: Array, unseen: Array) -> ErrorSums:
         """The same, with the model's columns apart from the batch."""
-        *predictors, unseen = map(floats, predicted.get_columns())
-        family, linear = self._family, np.array(predictors)
-        outcomes, weights = family.outcomes(batch, self._target), weights_of(batch, self._weights)
+        family, outcomes = self._family, self.outcomes(batch)
+        weights = weights_of(batch, self._weights)
         if not (np.isfinite(linear).all() and np.isfinite(outcomes).all()):
             raise DataError("the rows hold infinite values, or an exposure that is not above 0")
         if not (weights > 0).all() or np.isinf(weights).any():

@@ -277,3 +277,15 @@ def test_a_function_that_ignores_its_rows_is_refused():
     df = mixed()
     with pytest.raises(fsel.ArgumentError, match="more rows than it was given"):
         df.fsel.validate(lambda rows: df.fsel.shortlist("y"))
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_a_result_and_its_function_give_the_same_metrics(form, weights):
+    df = mixed().with_columns(
+        g=pl.when(pl.int_range(pl.len()) == 3).then(pl.lit("once")).otherwise("g"),
+        w=pl.int_range(pl.len()) % 3 + 1,
+    )
+    search = partial(fsel.stepwise, target="y", include=["g", "gappy"], weights=weights)
+    ours, refitted = (form(df).fsel.validate(how, folds=4).metrics for how in (search(df), search))
+    assert ours.row(0) == approx(refitted.row(0))
+    assert ours["unseen"].item() == 1

@@ -1,9 +1,9 @@
 """A model's errors on each block of the user's own rows."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -18,17 +18,15 @@ from polars_fsel.fitting.arguments.specify import specify
 from polars_fsel.fitting.arguments.target import require_two_of_each
 from polars_fsel.fitting.products import splitter_for
 from polars_fsel.results.model import LinearModel
-from polars_fsel.results.predictor import Predictor
 from polars_fsel.results.selection import ModelInputs
 from polars_fsel.scan.batch import Batch, checksum_of
 from polars_fsel.scan.driver import part_offsets, scan
 from polars_fsel.scan.parts import map_parts
-from polars_fsel.scan.reducer import Reducer, Sums, TaskReducer, Together, add_sums
+from polars_fsel.scan.reducer import Reducer, Sums, Together, add_sums
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.splitters import ByBlock, FoldColumn, Splitter
 from polars_fsel.scan.strata import Strata
 from polars_fsel.scan.time_folds import TimeFolds
-from polars_fsel.stats.families import Family
 from polars_fsel.stats.metrics import ErrorReducer, ErrorSums
 from polars_fsel.stats.products.compute import model_rows
 
@@ -133,40 +131,3 @@ class _IdentityReducer(Reducer[Sums, Sums]):
 
     def merge(self, total: Sums, later: Sums) -> Sums:
         return add_sums(total, later)
-
-
-class FoldErrorReducer(TaskReducer[dict[int, ErrorSums], dict[int, ErrorSums]]):
-    """Each fold's model on that fold's own test rows, all in one scan of a search's source."""
-
-    def __init__(
-        self,
-        source: Source,
-        splitter: Splitter,
-        family: Family,
-        folds: Sequence[tuple[list[str], Predictor]],
-    ) -> None:
-        self._splitter, self._errors = splitter, ErrorReducer(source, family, [])
-        self._fold_of = {label: fold for fold, (labels, _) in enumerate(folds) for label in labels}
-        predictors = [predictor.on_scanned_columns() for _, predictor in folds]
-        self._expressions = [
-            [p.expression(False).alias("fit"), p.has_unseen().alias("unseen")] for p in predictors
-        ]
-        read = (coding.variable.read_as for p in predictors for coding in p.codings.values())
-        self.columns = [*self._errors.columns, *splitter.columns, *read]
-        self.needs_positions = splitter.by_position
-
-    def empty(self) -> dict[int, ErrorSums]:
-        return {}
-
-    def tasks(self, batch: Batch, total: object) -> Iterator[Callable[[], dict[int, ErrorSums]]]:
-        for label, rows in self._splitter.partition(batch):
-            if (fold := self._fold_of.get(label)) is not None:
-                yield partial(self._reduce_block, fold, rows)
-
-    def _reduce_block(self, fold: int, rows: Batch) -> dict[int, ErrorSums]:
-        return {fold: self._errors.of(rows, rows.rows.select(self._expressions[fold]))}
-
-    def merge(
-        self, total: dict[int, ErrorSums], later: dict[int, ErrorSums]
-    ) -> dict[int, ErrorSums]:
-        return total | {fold: total.get(fold, ErrorSums()) + sums for fold, sums in later.items()}

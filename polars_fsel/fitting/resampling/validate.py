@@ -17,7 +17,7 @@ from polars_fsel.fitting.arguments.options import Options
 from polars_fsel.fitting.arguments.stand_in import ModelData
 from polars_fsel.fitting.models.criteria import FROM_ROWS
 from polars_fsel.fitting.models.least_squares.fitter import LeastSquares
-from polars_fsel.fitting.resampling.held_out import FoldErrorReducer
+from polars_fsel.fitting.models.least_squares.fold_errors import FoldErrorReducer, FoldModel
 from polars_fsel.fitting.resampling.rerun import FoldResult, require_same_family, rerun
 from polars_fsel.fitting.resampling.time_check import refuse_series
 from polars_fsel.fitting.search.choose import choose
@@ -241,14 +241,16 @@ def _from_one_scan(
         errors = ErrorSums(n, np.nan, weight, loss, loss, np.nan, tss=np.nan)
         empty = ErrorSums(n, 0, weight, fitter.fit([]).held_out_loss())
         if whole.rows is not None:
-            models.append((in_runs(whole.blocks, split.test), fitter.predictor(fit)))
+            models.append(FoldModel.of(fitter.design, fit, in_runs(whole.blocks, split.test)))
         features = [fitter.candidates.names[term] for term in terms]
         return FoldResult(split.name, features, whole.family, errors, empty)
 
     results = evaluator.splitter.for_each_split(whole.blocks, without)
     if whole.rows is None:
         return results
-    scanned = scan(whole.rows.source, FoldErrorReducer(*whole.rows, whole.family, models))
+    scanned = scan(
+        whole.rows.source, FoldErrorReducer(whole.rows, whole.design, whole.family, models)
+    )
     pairs = [(result, scanned.get(fold, ErrorSums())) for fold, result in enumerate(results)]
     # If a lazy frame has changed its order, these were other folds, and only the sums stand.
     for result, sums in pairs:

@@ -92,6 +92,14 @@ class Design:
         """Other rows' raw columns as model columns. An unseen level takes the mean effect."""
         return np.asarray(raw @ self._map - np.outer(raw[:, self._one], self.means))
 
+    def raw_weights(self, columns: Array, weights: Array) -> Array:
+        """A weighted sum of model columns, as weights on the raw columns."""
+        every = np.zeros(len(self.means))
+        every[columns] = weights
+        raw = self._map @ every
+        raw[self._one] -= self.means @ every
+        return np.asarray(raw)
+
     def parts_of(self, columns: Array) -> tuple[sparse.csr_array, Array]:
         """The map from raw columns to these model columns, and the means to take off."""
         return self._map[:, columns].tocsr(), self.means[columns]

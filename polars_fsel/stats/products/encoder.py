@@ -26,6 +26,14 @@ class RawColumns(NamedTuple):
     sparse_keys: list[Key]
     sparse: sparse.csr_array | None  # by (row, column)
 
+    def combined(self, weights: Array, index: Mapping[Key, int]) -> Array:
+        """By (sum, row), from weights by (sum, place in `index`). Other columns count as 0."""
+        padded = np.pad(weights, ((0, 0), (0, 1)))
+        sums = padded[:, [index.get(key, -1) for key in self.dense_keys]] @ self.dense
+        if self.sparse is not None:
+            sums += (self.sparse @ padded[:, [index.get(key, -1) for key in self.sparse_keys]].T).T
+        return np.asarray(sums)
+
     def to_rows(self, index: Mapping[Key, int]) -> Array:
         """One dense array by (row, column), with the columns where `index` puts them."""
         columns = np.zeros((len(index), self.dense.shape[1]))

@@ -18,7 +18,6 @@ from polars_fsel.fitting.models.least_squares.lars import lars
 from polars_fsel.fitting.models.least_squares.press import TrainingRows, press
 from polars_fsel.fitting.models.least_squares.subsets import Region
 from polars_fsel.results.model import Estimates
-from polars_fsel.results.predictor import Predictor
 from polars_fsel.scan.splitters import Split
 from polars_fsel.stats.families import Gaussian
 from polars_fsel.stats.products.cross_products import CrossProducts
@@ -125,9 +124,6 @@ class LeastSquares:
             centred[0] = -design.means[columns] @ centred[1:]
             centred[0, :2] += design.target_centre + design.means[-1], design.weight**-0.5
         return centred
-
-    def predictor(self, fit: LeastSquaresFit) -> Predictor:
-        return predictor_of(self.design, fit.terms, self._centred(fit)[:, 0])
 
     def estimate(self, terms: Sequence[int]) -> tuple[LeastSquaresFit, Estimates]:
         fit = self.fit(terms)

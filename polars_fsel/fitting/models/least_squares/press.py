@@ -17,7 +17,7 @@ from polars_fsel.scan.source import Source
 from polars_fsel.scan.splitters import Splitter, is_fitted
 from polars_fsel.stats.products.design import Design
 from polars_fsel.stats.products.encoder import BatchEncoder
-from polars_fsel.stats.products.terms import VALUE, Key, linear_map
+from polars_fsel.stats.products.terms import VALUE, Key, Term, linear_map
 
 _PIECE_CELLS = 1_250_000
 
@@ -28,12 +28,17 @@ class TrainingRows(NamedTuple):
     source: Source
     splitter: Splitter
 
+    def encoder(self, design: Design, terms: list[Term]) -> tuple[BatchEncoder, Array]:
+        """For the raw columns of some of a design's terms, with the origins that it had."""
+        encoder = BatchEncoder(self.source, replace(design.products.spec, terms=terms))
+        return encoder, np.array([design.products.origins[name] for name in encoder.numbers])
+
 
 def press(rows: TrainingRows, design: Design, models: Sequence[Sequence[int]]) -> Array:
     """Σ (eᵢ / (1 − hᵢ))² for each model, all from one scan."""
     # Folds do not matter here, and would cost a pass to find.
     splitter = rows.splitter if rows.splitter.holds_out else Splitter()
-    reducer = _PressReducer(rows.source, splitter, design, models)
+    reducer = _PressReducer(rows._replace(splitter=splitter), design, models)
     errors, with_target = scan(rows.source, reducer)
     # These must be the rows that were fitted, and then have the same products with the target.
     columns, norms = design.problem.matrix[:, reducer.used], design.problem.norms[reducer.used]
@@ -46,15 +51,12 @@ def press(rows: TrainingRows, design: Design, models: Sequence[Sequence[int]]) -
 class _PressReducer(TaskReducer[tuple[Array, Array], tuple[Array, Array]]):
     """Each model's PRESS, and the product of each model column in use with the target."""
 
-    def __init__(
-        self, source: Source, splitter: Splitter, design: Design, models: Sequence[Sequence[int]]
-    ) -> None:
+    def __init__(self, rows: TrainingRows, design: Design, models: Sequence[Sequence[int]]) -> None:
         terms, products = sorted({term for model in models for term in model}), design.products
         target = len(design.problem.norms) - 1
         self.used = np.append(np.unique(design.problem.columns(terms)), target)
-        spec = replace(products.spec, terms=[design.terms[term] for term in terms])
-        self._encoder, self._splitter = BatchEncoder(source, spec), splitter
-        self._origins = np.array([products.origins[name] for name in self._encoder.numbers])
+        self._encoder, self._origins = rows.encoder(design, [design.terms[term] for term in terms])
+        self._splitter = splitter = rows.splitter
         self._index, (self._to_model, self._means) = products.index, design.parts_of(self.used)
         self._models = [_LeaveOneOut(design, model, self.used) for model in models]
         self.columns = [*self._encoder.columns, *splitter.columns]
