@@ -27,6 +27,7 @@ from polars_fsel.tables.builder import CONSTANT, CONSTANT_TARGET, ScoreTable
 UNRELATED = "no relation to the target beyond chance"
 
 _PREFETCH = 32
+_PAIRS = 400  # Counting so many takes about as long as a scan.
 _FEW_ROWS = 10_000  # Below this, a test of binned numbers misses much that a line would show.
 _FALSE_DISCOVERIES = 0.05
 _BEYOND_DOUBT = 0.001  # The chance that any noise passes for such a relation.
@@ -128,7 +129,7 @@ class Information:
         self.source = source.with_census(self.census)
         self.census.refuse_misread()
         require_two_rows(source, self.census)
-        counts = dict(zip(names, self._binned.count(names, [self.target]), strict=True))
+        counts = dict(zip(names, self._binned.count(names, [self.target])[0], strict=True))
         for name, table in counts.items():
             if not (table.feature_is_finite and table.other_is_finite):
                 raise infinite(source.label(name if table.other_is_finite else self.target))
@@ -158,5 +159,13 @@ class Information:
     ) -> Contingency:
         """The tables of `others` against a feature, or `jointly` against it and the target."""
         against = [self.names[feature]] + [self.target] * jointly
-        counts = self._binned.count([self.names[i] for i in others], against)
+        (counts,) = self._binned.count([self.names[i] for i in others], against)
         return Contingency.of(counts, skip_missing=False)
+
+    def among(self, features: Sequence[int], others: Array) -> dict[int, Contingency]:
+        """`between` for the first of `features`; and for the next few, if that spares scans."""
+        features = features[: 1 if self._binned.is_held else max(_PAIRS // len(others), 1)]
+        names = [self.names[i] for i in others]
+        counts = self._binned.count(names, *([self.names[i]] for i in features))
+        tables = (Contingency.of(own, skip_missing=False) for own in counts)
+        return dict(zip(features, tables, strict=True))

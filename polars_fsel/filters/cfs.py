@@ -110,10 +110,17 @@ def _uncertainties(
     def uncertainty(tables: Contingency) -> Array:
         return tables.symmetric_uncertainty(chance_of(tables, adjusted))
 
-    def between(feature: int) -> Array:
-        return uncertainty(information.between(int(kept[feature]), kept))
+    relevance = uncertainty(information.with_target)[kept]
+    likely = kept[np.argsort(-relevance)].tolist()
+    known: dict[int, Array] = {}
 
-    return uncertainty(information.with_target)[kept], cache(between)
+    def between(place: int) -> Array:
+        if (feature := int(kept[place])) not in known:
+            wanted = [feature, *(i for i in likely if i != feature and i not in known)]
+            known.update((i, uncertainty(t)) for i, t in information.among(wanted, kept).items())
+        return known[feature]
+
+    return relevance, between
 
 
 def _best_first(

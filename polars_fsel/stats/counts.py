@@ -14,7 +14,7 @@ from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.census import Census
 from polars_fsel.scan.collect import whole_columns
 from polars_fsel.scan.driver import scan
-from polars_fsel.scan.reducer import ColumnReducer
+from polars_fsel.scan.reducer import ColumnReducer, Together
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.threads import per_column
 from polars_fsel.stats.binning import (
@@ -150,13 +150,27 @@ class BinnedColumns:
             source.with_census(census), census, uncountable, coders, None, None, target_coders
         )
 
-    def count(self, names: Sequence[str], against: Sequence[str]) -> list[CountTable]:
-        """Each feature against up to two columns jointly. A scan, unless the codes are held."""
-        target_coders = self._target_coders if against == [self.source.target] else {}
-        if (held := self._held) is None:
-            reducer = _CountReducer(names, against, self._coders, target_coders)
-            return list(scan(self.source, reducer).values())
-        height = len(held[names[0]].values) if names else 0
+    @property
+    def is_held(self) -> bool:
+        return self._held is not None
+
+    def count(self, names: Sequence[str], *againsts: Sequence[str]) -> list[list[CountTable]]:
+        """For each set of up to two columns, every feature against those jointly.
+
+        One scan, unless the codes are held.
+        """
+        if self._held is not None:
+            return [self._count_held(self._held, names, against) for against in againsts]
+        reducers = (_CountReducer(names, a, self._coders, self._rebinned(a)) for a in againsts)
+        return [list(tables.values()) for tables in scan(self.source, Together(*reducers))]
+
+    def _rebinned(self, against: Sequence[str]) -> dict[str, Coder]:
+        return self._target_coders if against == [self.source.target] else {}
+
+    def _count_held(
+        self, held: dict[str, Codes], names: Sequence[str], against: Sequence[str]
+    ) -> list[CountTable]:
+        height, target_coders = len(held[names[0]].values) if names else 0, self._rebinned(against)
         shared = _jointly([held[name] for name in against], height)
 
         def table(name: str) -> CountTable:
@@ -201,11 +215,13 @@ class _CountReducer(ColumnReducer[CountTable]):
             other = self._target_coders[name].encode(batch.column(self._against[0]))
         else:
             other = batch.shared(self, partial(self._encode_against, batch))
-        return count_table(self._coders[name].encode(batch.column(name)), other)
+        return count_table(self._encode(batch, name), other)
+
+    def _encode(self, batch: Batch, name: str) -> Codes:
+        return batch.shared(("codes", name), lambda: self._coders[name].encode(batch.column(name)))
 
     def _encode_against(self, batch: Batch) -> Codes:
-        codes = [self._coders[name].encode(batch.column(name)) for name in self._against]
-        return _jointly(codes, batch.height)
+        return _jointly([self._encode(batch, name) for name in self._against], batch.height)
 
     def merge_column(self, total: CountTable, later: CountTable) -> CountTable:
         return CountTable(

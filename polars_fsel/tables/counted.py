@@ -40,7 +40,7 @@ def fill_from_counts(
         )
         scores = scores or ScoreTable(source, binned.census)
         source = scores.source
-        counts = binned.count(run, source.required)
+        (counts,) = binned.count(run, source.required)
         tables = Contingency.of(counts, skip_missing=missing == "drop")
         put(scores, run, tables)
         note_counts(scores, run, tables)
