@@ -9,13 +9,12 @@ import subprocess
 import sys
 import tempfile
 from functools import partial
-from operator import methodcaller as call
 
 import numpy as np
 import polars as pl
 from harness import best_time, regression
 
-import polars_fsel  # noqa: F401
+import polars_fsel as fsel
 
 
 def with_nulls(df):
@@ -38,15 +37,28 @@ SHAPES = {
     "tenfold": lambda: regression(3_000_000, 30, seed=4),
 }
 FEW = [f"x{i}" for i in range(10)]
+GROUP = ((pl.col("y") * 1e4).round() % 100).alias("group")
+TWO_CLASSES = pl.col("y") > 0
+THREE_CLASSES = pl.col("y").cut([-1, 1]).cast(pl.String)
+COUNTS = (pl.col("y") / 4).exp().round()
+TIME = (pl.col("y") * 1e6 % 1).alias("time")
+
+
+def call(name, *arguments, **options):
+    return lambda subject: getattr(subject.fsel, name)(*arguments, **options)
+
+
 CALLS = {
     "variance": call("variance"),
     "r2": call("r2", "y"),
-    "anova_f": call("anova_f", pl.col("y") > 0),
+    "anova_f": call("anova_f", TWO_CLASSES),
     "chi2": call("chi2", "y"),
     "entropy": call("entropy", bins=10),
     "mutual_info": call("mutual_info", "y"),
     "r2, Spearman": call("r2", "y", method="spearman"),
-    "r2, by group": call("r2", "y", group_by=(pl.col("y") * 1e4).round().alias("group") % 100),
+    "r2, 100 groups": call("r2", "y", group_by=GROUP),
+    "rank, 100 groups": call("rank", "y", group_by=GROUP),
+    "mutual_info, 100 groups": call("mutual_info", "y", group_by=GROUP),
     "mutual_info, kNN": call("mutual_info", "y", FEW[:4], estimator="knn"),
     "information_gain": call("information_gain", "y"),
     "rank": call("rank", "y"),
@@ -59,6 +71,7 @@ CALLS = {
     "keep_best": call("keep_best", "y", k=10),
     "mrmr": call("mrmr", "y", k=10),
     "cfs": call("cfs", "y"),
+    "shortlist": call("shortlist", "y"),
     "cross_products": call("cross_products", "y"),
     "fit": call("fit", "y", FEW),
     "compare, press": call("compare", "y", [FEW[:5], FEW], criteria="press"),
@@ -67,13 +80,26 @@ CALLS = {
     "best_subset": call("best_subset", "y", max_features=2),
     "lasso": call("lasso", "y"),
     "rfe": call("rfe", "y", FEW),
-    "validate": lambda fsel: fsel.validate(fsel.stepwise("y")),
+    "validate": lambda rows: rows.fsel.validate(rows.fsel.stepwise("y")),
+    "validate, in time order": lambda rows: rows.fsel.validate(
+        rows.fsel.stepwise("y"), order_by=TIME
+    ),
+    "stepwise, two parts": lambda rows: fsel.stepwise([rows.slice(0, 200), rows.slice(200)], "y"),
+    "stepwise, curves": call("stepwise", "y", curves=True),
+    "discover": call("discover", "y"),
+    "fit and score": lambda rows: rows.fsel.fit("y", FEW).score(rows),
+    "fit, logistic": call("fit", TWO_CLASSES, FEW),
+    "fit, multinomial": call("fit", THREE_CLASSES, FEW),
+    "fit, Poisson": call("fit", COUNTS, FEW, family="poisson"),
+    "stepwise, logistic": call("stepwise", TWO_CLASSES),
+    "lasso, logistic": call("lasso", TWO_CLASSES),
+    "discover, logistic": call("discover", TWO_CLASSES),
 }
 EXPRESSIONS = list(CALLS)[:6]
 
 
 def run(frame, method):
-    result = method(frame.fsel)
+    result = method(frame)
     if isinstance(result, pl.LazyFrame):
         result.head().collect()
 
@@ -104,9 +130,7 @@ if __name__ == "__main__":
             for name, method in CALLS.items():
                 times = [milliseconds(partial(run, frame, method)) for frame in frames]
                 if name in EXPRESSIONS:
-                    expression = method(
-                        pl.col(df.select(pl.selectors.float()).columns[:-1][:100]).fsel
-                    )
+                    expression = method(pl.col(df.select(pl.selectors.float()).columns[:-1][:100]))
                     times.append(milliseconds(partial(df.select, expression)))
                 cells.setdefault(name, []).append(" / ".join(times))
     print("DataFrame / Parquet scan / expression\n")
