@@ -9,6 +9,8 @@ from functools import partial
 from itertools import chain
 from typing import Any, Generic, TypeAlias, TypeVar, cast
 
+import numpy as np
+
 from polars_fsel.scan.batch import Batch
 
 State = TypeVar("State")
@@ -155,5 +157,6 @@ Sums: TypeAlias = tuple[Any, ...]
 """A state of numbers or arrays, which merge by adding."""
 
 
+@np.errstate(all="ignore")  # A trial step of a fit may overflow, and is then rejected.
 def add_sums(total: Sums, later: Sums) -> Sums:
     return tuple([a + b for a, b in zip(total, later, strict=True)])

@@ -16,7 +16,7 @@ from polars_fsel.fitting.arguments.stand_in import ModelData, takes_cross_produc
 from polars_fsel.fitting.arguments.terms import IntoTerms
 from polars_fsel.fitting.models.constraints import Constraints
 from polars_fsel.fitting.models.criteria import Criterion
-from polars_fsel.fitting.models.fitter import NO_TERMS, Fitter, SteppingFit
+from polars_fsel.fitting.models.fitter import NO_TERMS, Fitter, Moves, SteppingFit
 from polars_fsel.fitting.models.scorers import CriterionScorer, Scorer
 from polars_fsel.fitting.search.base import OUT_OF_ROWS, Path, Search, reached_max_features
 from polars_fsel.fitting.search.request import SearchRequest
@@ -24,6 +24,7 @@ from polars_fsel.fitting.search.result import SearchResult, run_search
 from polars_fsel.scan.progress import progress
 
 _MOST_IN_FULL = 1000  # parameters, for the full model to be worth fitting as a bound
+_HOPE = 3
 _NARROW = 2  # columns, as for a number with gaps
 
 
@@ -151,11 +152,20 @@ def _sets_to_refit(
 
 def _pays(fitter: Fitter, scorer: Scorer | None, fit: SteppingFit, terms: Array) -> Array:
     """Which additions improve the criterion; or AIC, if that is no formula in the deviance."""
-    moves = fit.weigh(NO_TERMS, terms)
-    deviance, rank = np.append(fit.deviance, moves.deviance), np.append(fit.rank, moves.rank)
-    if isinstance(scorer, CriterionScorer):
-        scores = scorer.score(deviance, rank)
-    else:
-        with np.errstate(divide="ignore"):
+
+    @np.errstate(divide="ignore")
+    def improves(deviance: Array, rank: Array) -> Array:
+        deviance, rank = np.append(fit.deviance, deviance), np.append(fit.rank, rank)
+        if isinstance(scorer, CriterionScorer):
+            scores = scorer.score(deviance, rank)
+        else:
             scores = fitter.family.minus_two_log_likelihood(deviance, fitter.n) + 2 * rank
-    return np.asarray(scores[1:] < scores[0])
+        return np.asarray(scores[1:] < scores[0])
+
+    def is_close(moves: Moves) -> Array:
+        """A term is refitted only if a few times its expected gain would pay."""
+        hoped = fit.deviance - _HOPE * (fit.deviance - moves.deviance)
+        return improves(np.maximum(hoped, moves.bound), moves.rank)
+
+    moves = fit.weigh(NO_TERMS, terms, is_close)
+    return improves(moves.deviance, moves.rank)
