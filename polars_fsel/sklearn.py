@@ -96,9 +96,8 @@ class Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
     def transform(self, X: Any) -> Any:
         check_is_fitted(self)
         if not _is_frame(X):
-            return validate_data(self, X, reset=False, dtype=None, ensure_all_finite=False)[
-                :, self.support_
-            ]
+            array = validate_data(self, X, reset=False, dtype=None, ensure_all_finite=False)
+            return array[:, self.support_]
         validate_data(self, X, reset=False, skip_check_array=True)
         columns = np.flatnonzero(self.support_).tolist()
         return (

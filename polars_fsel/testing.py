@@ -100,10 +100,8 @@ def _frames(
     # shrink to zeros that hold no signal.
     n, count = draw(st.integers(min_rows, max_rows)), draw(st.integers(1, max_signals))
     rng = np.random.default_rng(draw(st.integers(0, 2**32 - 1)))
-    signals, noise = (
-        rng.normal(size=(count, n)),
-        rng.normal(size=(draw(st.integers(0, max_noise)), n)),
-    )
+    signals = rng.normal(size=(count, n))
+    noise = rng.normal(size=(draw(st.integers(0, max_noise)), n))
     if max_classes is None:
         slopes = rng.uniform(1, 3, count) * rng.choice([-1, 1], count)
         y = pl.Series(slopes @ signals + rng.normal(0, 0.5, n))

@@ -117,10 +117,8 @@ class Shortlisting:
         tests, chosen = self._fit.test_sets(), len(self.entries)
         # The more that have proved real, the less a next one must show (Benjamini and Gavrilov).
         strict = math.log(min(_FALSE_SHARE * (chosen + 1) / max(self._count - chosen, 1), _MOST_P))
-        plainly, is_new = (
-            math.log(_PLAINLY / self._count),
-            ~np.isin(self._owners, list(self.entries)),
-        )
+        plainly = math.log(_PLAINLY / self._count)
+        is_new = ~np.isin(self._owners, list(self.entries))
         lenient = is_new & (self.log_p_alone[self._owners] < plainly)
         related = len(set(self._owners[lenient].tolist()))
         mild = max(math.log(_RELATED_P * _MANY_RELATED / max(related, _MANY_RELATED)), strict)
@@ -135,13 +133,8 @@ class Shortlisting:
                 lenient[form] and log_p < mild and self._is_related(feature, plainly)
             ):
                 self._fit.add(columns)
-                shape = (
-                    "levels"
-                    if self._is_text[feature]
-                    else "curve"
-                    if self._is_curve[form]
-                    else "line"
-                )
+                shape = "curve" if self._is_curve[form] else "line"
+                shape = "levels" if self._is_text[feature] else shape
                 # Never ahead of an earlier one, which it may need.
                 priority = min(
                     [gains[form], *(e.priority for e in self.entries.values() if e.partner is None)]

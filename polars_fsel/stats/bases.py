@@ -8,9 +8,7 @@ from scipy import special
 from polars_fsel.core.numerics import Array
 
 _DEGREE = 4
-_TAIL = (
-    0.02  # Normal scores stop at this quantile, so that no few rows have a column to themselves.
-)
+_TAIL = 0.02  # Normal scores stop at this quantile, or a few rows would get a column of their own.
 _MOST_LEVELS = 64
 _LEAST_ROWS = 5  # of a level with a column of its own
 

@@ -131,6 +131,4 @@ def is_classes(column: pl.Series) -> bool:
     if names_classes(column.dtype):
         return True
     values = floats(column)
-    return are_labels(np.unique(values[:200]), len(values)) and are_labels(
-        np.unique(values), len(values)
-    )
+    return all(are_labels(np.unique(part), len(values)) for part in (values[:200], values))

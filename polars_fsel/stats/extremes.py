@@ -33,9 +33,8 @@ def _ends(values: Array) -> tuple[End, End]:
         values = values[(values <= early[_MOST_CODES]) | (values >= early[-1 - _MOST_CODES])]
     distinct, repeats = np.unique(values, return_counts=True)
     low, high = slice(_MOST_CODES + 1), slice(None, -_MOST_CODES - 2, -1)
-    return End(distinct[low].copy(), repeats[low].copy()), End(
-        -distinct[high], repeats[high].copy()
-    )
+    least = End(distinct[low].copy(), repeats[low].copy())
+    return least, End(-distinct[high], repeats[high].copy())
 
 
 class Extremes(NamedTuple):

@@ -11,9 +11,7 @@ import numpy as np
 from polars_fsel.core.numerics import Array
 from polars_fsel.core.pvalues import chi2_log_p
 
-_ALIASED = (
-    1e-6  # Of a column's variance, below which what the model leaves of it counts for nothing.
-)
+_ALIASED = 1e-6  # If the model leaves less than this share of a column, that counts for nothing.
 _MOST_RESPONSES = 10  # in the search for products
 
 
@@ -52,9 +50,8 @@ class ForwardRegression:
         self._groups = []
         for size in np.unique(sizes).tolist():
             which = np.flatnonzero(sizes == size)
-            members = np.array([sets[index].start for index in which.tolist()])[
-                :, None
-            ] + np.arange(size)
+            starts = np.array([sets[index].start for index in which.tolist()])
+            members = starts[:, None] + np.arange(size)
             self._groups.append((which, members, np.tile(np.eye(size), (len(which), 1, 1))))
 
     def unexplained(self, columns: Array) -> Array:

@@ -53,10 +53,8 @@ def coefficient_table(
     rows = _shown_rows(design, atoms, set(aliased))
     labels = column_names([atoms[row] for row in rows], design.intercept)
     shown = [0] * design.intercept + [row + 1 for row in rows]
-    slopes, error = (
-        plain[shown, 0],
-        np.sqrt(np.vecdot(plain[:, 1:], plain[:, 1:])[shown] * variance),
-    )
+    slopes = plain[shown, 0]
+    error = np.sqrt(np.vecdot(plain[:, 1:], plain[:, 1:])[shown] * variance)
     ratio = np.where(error > 0, slopes / error, np.nan)
     # Wald's test is the family's own, of the change in deviance that the curvature predicts.
     log_p = family.log_p(

@@ -51,10 +51,8 @@ def drop_each(
     A move that is left unsettled counts at its bound.
     """
     fit, needing = fitter.start(terms), _needing(fitter.candidates, terms)
-    deviance, residual_df = (
-        fit.deviance,
-        fitter.n * fitter.family.outputs - fitter.intercept - fit.rank,
-    )
+    deviance = fit.deviance
+    residual_df = fitter.n * fitter.family.outputs - fitter.intercept - fit.rank
     together: dict[frozenset[int], list[int]] = {}
     for place, term in enumerate(terms):
         together.setdefault(frozenset(needing[term]), []).append(place)
@@ -66,10 +64,8 @@ def drop_each(
             NO_TERMS,
             None if wanted is None else partial(wanted, fit),
         )
-        change[places], df[places] = (
-            np.maximum(moves.bound - fit.deviance, 0),
-            fit.rank - moves.rank,
-        )
+        change[places] = np.maximum(moves.bound - fit.deviance, 0)
+        df[places] = fit.rank - moves.rank
     return TermTests(change, df, deviance, residual_df)
 
 
@@ -84,10 +80,8 @@ def term_table(fitter: Fitter, terms: Sequence[int], wald: Array | None) -> pl.D
         tests = TermTests(np.where(needed, np.nan, wald[0]), wald[1].astype(np.int64), np.nan, 0)
     name, statistic = "likelihood ratio" if wald is None else "Wald", tests.change / family.scale
     if family.is_least_squares:
-        name, statistic = (
-            "F",
-            tests.change / tests.df / np.divide(tests.deviance, tests.residual_df),
-        )
+        name = "F"
+        statistic = tests.change / tests.df / np.divide(tests.deviance, tests.residual_df)
     elif family.scale_df < math.inf:
         name, statistic = "F" if wald is None else "Wald F", statistic / tests.df
     defined = (tests.df > 0) & ~np.isnan(statistic)

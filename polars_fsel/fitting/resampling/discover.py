@@ -159,10 +159,8 @@ def _over_splits(evaluator: Evaluator, seed: int) -> Array:
 
 def _screen(fitter: Fitter, room: float) -> list[int]:
     """The first terms on the lasso's path, each after its parents, up to so many parameters."""
-    candidates, room = (
-        fitter.candidates,
-        min(max(room, fitter.family.outputs), 200 * fitter.family.outputs),
-    )
+    candidates = fitter.candidates
+    room = min(max(room, fitter.family.outputs), 200 * fitter.family.outputs)
     curve_of = {line: curve for curve, line in candidates.lines.items()}
     chosen: list[int] = []
     for _, active in fitter.lasso_path([]):

@@ -104,9 +104,8 @@ class ErrorScan:
 
         def of_part(part: FrameT) -> FrameT:
             own, splitter = cs.by_name(part.collect_schema()), self.splitter
-            if isinstance(
-                splitter, FoldColumn | TimeFolds
-            ):  # An expression for it must see every row.
+            # An expression for the column must see every row.
+            if isinstance(splitter, FoldColumn | TimeFolds):
                 name = unused_name("fold", self.source.dtypes)
                 part = part.with_columns(self.source.original(splitter.column)[0].alias(name))
                 splitter = replace(splitter, column=name)

@@ -56,10 +56,8 @@ def rerun(
     hidden = cs.by_name([name for name in ids if name in whole._candidates])
     if not set(ids).isdisjoint(whole._candidates):  # It took the fold or group for a feature.
         whole = _run(select, map_parts(data, lambda part: part.drop(hidden)))
-    inputs, searched = (
-        _inputs(whole, folding),
-        [whole.model] if isinstance(whole, SearchResult) else [],
-    )
+    inputs = _inputs(whole, folding)
+    searched = [whole.model] if isinstance(whole, SearchResult) else []
     try:
         family = (searched[0] if searched else _fit(data, inputs, [], executor))._family
         inputs = inputs._replace(family=family.name)

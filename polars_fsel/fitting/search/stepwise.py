@@ -142,9 +142,9 @@ class Stepwise(Search):
         path.append_move(fit, "start", None)
         value = np.nan
         if scorer is not None:
-            value = scorer.score_models(path.models, np.array(path.deviance), np.array(path.rank))[
-                0
-            ]
+            (value,) = scorer.score_models(
+                path.models, np.array(path.deviance), np.array(path.rank)
+            )
         path.values, path.weighed, visited = [value], [], {frozenset(fit.terms)}
         first_optimum = None
 

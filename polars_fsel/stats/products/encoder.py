@@ -145,9 +145,8 @@ class BatchEncoder:
         for curve, row in self._curves:
             bends = curve.spline.bends(values[row], origins[row])
             if row in gaps_of:
-                bends[:, gaps_of[row]] = np.array([fills.get(bend, 0) for bend in curve.bends])[
-                    :, None
-                ]
+                stand_ins = np.array([fills.get(bend, 0) for bend in curve.bends])
+                bends[:, gaps_of[row]] = stand_ins[:, None]
             keys += [(bend,) for bend in curve.bends]
             added.extend(bends)
         return keys, np.vstack([dense, *added]) if added else dense, slots

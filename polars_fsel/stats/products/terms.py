@@ -88,15 +88,9 @@ class Variable:
 
     def stored(self) -> dict[str, Any]:
         """Its fields in a file. An expression is left out."""
-        names = (
-            "name",
-            "text",
-            "named",
-            "unit",
-            "order",
-            "roots",
-            *("line", "knots") * (self.line is not None),
-        )
+        names = ["name", "text", "named", "unit", "order", "roots"]
+        if self.line is not None:
+            names += ["line", "knots"]
         return {name: getattr(self, name) for name in names}
 
     @classmethod

@@ -70,10 +70,8 @@ def bound_additions(likelihood: Likelihood, model: Newton, survey: Survey) -> Ad
         matrix = matrix.reshape(len(which), size, size) - known @ known.mT
         steps = np.linalg.solve(matrix, gradient[parameters][..., None])[..., 0]
         decrement[which] += np.abs(np.vecdot(steps, gradient[parameters]))
-        reach[which], pushes[which] = (
-            likelihood.reach(steps, columns),
-            (steps[:, None] @ known)[:, 0],
-        )
+        reach[which] = likelihood.reach(steps, columns)
+        pushes[which] = (steps[:, None] @ known)[:, 0]
         for index, step in zip(which, steps, strict=True):
             own[index] = step
     shifts = model.step - solve_upper(factor, pushes.T).T
@@ -101,10 +99,8 @@ def bound_drops(likelihood: Likelihood, model: Newton, places: Array) -> Steps:
     for which, _, parameters in _by_width(likelihood, model.terms[places], starts):
         own = covariance[parameters[:, :, None], parameters[:, None]]
         pulls = np.linalg.solve(own, best[parameters][..., None])[..., 0]
-        wald[which], drift[which] = (
-            np.vecdot(pulls, best[parameters]),
-            np.vecdot(pulls, model.step[parameters]),
-        )
+        wald[which] = np.vecdot(pulls, best[parameters])
+        drift[which] = np.vecdot(pulls, model.step[parameters])
         shifts[which] = -(pulls[:, None] @ covariance[parameters])[:, 0]
     reach = likelihood.reach(shifts, model.columns)
     shares = _SHARES * np.minimum((1 - model.reach) / reach, 1)

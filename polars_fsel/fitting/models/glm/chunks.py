@@ -73,10 +73,8 @@ class _Slabs:
         with self._lock:
             if len(self._free) < values.size:
                 self._free = np.empty(16 * values.size)
-            own, self._free = (
-                self._free[: values.size].reshape(values.shape),
-                self._free[values.size :],
-            )
+            own = self._free[: values.size].reshape(values.shape)
+            self._free = self._free[values.size :]
         own[:] = values
         return own
 

@@ -24,12 +24,10 @@ class GlmFit:
         linear: LeastSquaresFit,
     ) -> None:
         """`linear` has the same terms, and so the same aliased columns."""
-        self._solver, self._held_out, self._solution, self._linear = (
-            solver,
-            held_out,
-            solution,
-            linear,
-        )
+        self._solver = solver
+        self._held_out = held_out
+        self._solution = solution
+        self._linear = linear
 
     @property
     def terms(self) -> list[int]:

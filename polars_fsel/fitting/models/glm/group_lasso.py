@@ -139,9 +139,8 @@ class _Path:
             # The step can change no gradient by more than this, and the quadratic model is off
             # by a share of that which is at most its reach.
             drift = self._unit * (energy / weight) ** 0.5
-            reach = likelihood.reach(step[None], likelihood.columns(likelihood.model(self._terms)))[
-                0
-            ]
+            columns = likelihood.columns(likelihood.model(self._terms))
+            (reach,) = likelihood.reach(step[None], columns)
             slack = _ACCURACY * penalty
             if (
                 drift * min(reach / 4, 1) <= slack
@@ -159,12 +158,8 @@ class _Path:
         """Move to this point, or as far toward it as lowers the objective."""
         before, start = self._objective(penalty), (self._fixed, self._slopes)
         for share in 0.3 ** np.arange(20):
-            self._evaluate(
-                *(
-                    old + share * (new - old)
-                    for old, new in zip(start, (fixed, slopes), strict=True)
-                )
-            )
+            pairs = zip(start, (fixed, slopes), strict=True)
+            self._evaluate(*(old + share * (new - old) for old, new in pairs))
             if self._objective(penalty) <= before * (1 + 1e-10):
                 return
 
@@ -194,9 +189,8 @@ class _Path:
         )
         step = change @ (moved - slopes[at_hand]).ravel()
         slopes[at_hand] = moved
-        return self._fixed + solve_upper(factor, own - across @ step).reshape(
-            self._fixed.shape
-        ), slopes
+        fixed_step = solve_upper(factor, own - across @ step)
+        return self._fixed + fixed_step.reshape(self._fixed.shape), slopes
 
 
 @jit_sums

@@ -36,11 +36,9 @@ class _RawEncoder:
         products = design.products
         used = design.terms if terms is None else [design.terms[term] for term in terms]
         spec = replace(products.spec, target=None, weights=None, terms=with_parents(used))
-        self._encoder, self._index, self._family = (
-            BatchEncoder(source, spec),
-            products.index,
-            family,
-        )
+        self._encoder = BatchEncoder(source, spec)
+        self._index = products.index
+        self._family = family
         self._origins = np.nan_to_num([products.origins[name] for name in self._encoder.numbers])
         self._source = replace(source, parts=(), executor=None, census=None)
         self.columns, self.width = [*self._encoder.columns, *source.required], self._encoder.width

@@ -190,10 +190,8 @@ class Likelihood:
 def _rotate(terms: Array, rotation: Array, intercept: bool, chunk: Chunk) -> Chunk:
     """A chunk with one term beside the intercept."""
     width = rotation.shape[1] - intercept
-    vectors, positions = (
-        np.roll(np.arange(width + intercept), -intercept),
-        np.arange(width + intercept) % max(width, 1),
-    )
+    vectors = np.roll(np.arange(width + intercept), -intercept)
+    positions = np.arange(width + intercept) % max(width, 1)
     parts = np.column_stack([vectors, np.full(len(vectors), -1), positions])
     layout = parts, np.array([0, width, width + intercept]), np.array([width, int(intercept)])
     return Chunk(chunk.predict(terms, rotation), chunk.codes, layout, chunk.observed)

@@ -48,11 +48,9 @@ class Race:
         moves = np.flatnonzero(~self.settled & ~self._fragile)
         if not len(moves):
             return
-        drops, adds, terms = (
-            moves[moves < count],
-            moves[moves >= count],
-            likelihood.model(current.terms),
-        )
+        drops = moves[moves < count]
+        adds = moves[moves >= count]
+        terms = likelihood.model(current.terms)
         if not (
             known
             and np.array_equal(known.probe.terms, terms)
@@ -73,12 +71,8 @@ class Race:
                 self._starts[move] = partial(self._begin_drop, move, model.point + shift)
         if len(adds):
             additions = bound_additions(likelihood, model, known)
-            places = np.searchsorted(
-                known.probe.others,
-                self._terms[adds],
-                sorter=(order := np.argsort(known.probe.others)),
-            )
-            places = order[places]
+            order = np.argsort(known.probe.others)
+            places = order[np.searchsorted(known.probe.others, self._terms[adds], sorter=order)]
             self._note(adds, additions.steps.bound[places], additions.steps.deviance[places])
             for move, place in zip(adds.tolist(), places.tolist(), strict=True):
                 self._starts[move] = partial(self._begin_addition, move, model, additions, place)

@@ -109,11 +109,9 @@ class Newton:
         if self._passes > _MOST_PASSES:
             raise not_converged()
         free, trial = self.free, self.point + self._length * self._direction
-        value, gradient, matrix = (
-            found.deviance,
-            found.gradient[free],
-            found.curvature[free][:, free],
-        )
+        value = found.deviance
+        gradient = found.gradient[free]
+        matrix = found.curvature[free][:, free]
         if self._prior is not None:
             pull = self._prior @ trial[free]
             value += float(pull @ trial[free])

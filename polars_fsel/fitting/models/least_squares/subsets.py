@@ -163,10 +163,8 @@ class Subtree(NamedTuple):
         ways[0, 0] = True
         for width in np.bincount(local):
             ways[1:, width:] |= ways[:-1, :-width].copy()
-        reachable = ways[
-            max(constraints.min_terms - fixed, 0) : constraints.max_terms - fixed + 1
-        ].any(axis=0)
-        reachable = np.append(np.zeros(rank, bool), reachable)
+        allowed = ways[max(constraints.min_terms - fixed, 0) : constraints.max_terms - fixed + 1]
+        reachable = np.append(np.zeros(rank, bool), allowed.any(axis=0))
         return cls(region, walk, reachable, 1e-9 + 100 * EPSILON * vif, 100 * whole.floor())
 
     def explore(self, best: Leaderboard, share: bool) -> Sequence[Branch]:
