@@ -16,7 +16,7 @@ from polars_fsel.core.columns import (
     values_of,
 )
 from polars_fsel.core.docstrings import documented
-from polars_fsel.core.errors import ArgumentError, DataError, missing_extra
+from polars_fsel.core.errors import ArgumentError, DataError, needs_extra
 from polars_fsel.results.charts import (
     BLUE,
     as_text,
@@ -33,10 +33,8 @@ from polars_fsel.scan.source import Source
 from polars_fsel.stats.pairs import pairwise_correlations
 from polars_fsel.stats.task import target_is_classes
 
-try:
+with needs_extra("plots", "altair", "plot"):
     import altair as alt
-except ImportError as error:
-    raise missing_extra("plots", "altair", "plot") from error
 
 __all__ = ["correlations", "groups", "scores"]
 

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from polars_fsel.core.columns import MAX_LABELS, are_class_codes, floats, unused_name, without_gaps
-from polars_fsel.core.errors import ArgumentError, check_choice, missing_extra
+from polars_fsel.core.errors import ArgumentError, check_choice, needs_extra
 from polars_fsel.core.numerics import Array
 from polars_fsel.filters.cfs import cfs
 from polars_fsel.filters.mrmr import mrmr
@@ -22,13 +22,11 @@ from polars_fsel.fitting.search.stepwise import stepwise
 from polars_fsel.results.selection import Selection
 from polars_fsel.scan.distinct import Distinct
 
-try:
+with needs_extra("sklearn", "scikit-learn", "sklearn"):
     from sklearn.base import BaseEstimator
     from sklearn.feature_selection import SelectorMixin
     from sklearn.utils import check_array, check_consistent_length, column_or_1d
     from sklearn.utils.validation import check_is_fitted, validate_data
-except ImportError as error:
-    raise missing_extra("sklearn", "scikit-learn", "sklearn") from error
 
 _METHODS: dict[str, Callable[..., Selection]] = {
     "shortlist": shortlist,

@@ -10,13 +10,11 @@ import numpy as np
 import polars as pl
 
 from polars_fsel.core.docstrings import documented
-from polars_fsel.core.errors import missing_extra
+from polars_fsel.core.errors import needs_extra
 from polars_fsel.core.numerics import Array
 
-try:
+with needs_extra("testing", "hypothesis", "test"):
     from hypothesis import strategies as st
-except ImportError as error:
-    raise missing_extra("testing", "hypothesis", "test") from error
 
 _AWKWARD = ("constant", "copy", "shifted", "gappy", "flag", "category", "id", "empty")
 

@@ -5,7 +5,8 @@ import inspect
 import math
 import numbers
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 
 
 class FselError(Exception):
@@ -96,11 +97,16 @@ def check_count(name: str, value: int | None, low: int = 0, *, optional: bool = 
     check_number(name, value, low, optional=optional)
 
 
-def missing_extra(module: str, package: str, extra: str) -> ImportError:
-    return ImportError(
-        f"polars_fsel.{module} needs {package}: run `pip install {package}`, "
-        f"or install polars_fsel with its [{extra}] extra"
-    )
+@contextmanager
+def needs_extra(module: str, package: str, extra: str) -> Iterator[None]:
+    """Make a failed import say what to install."""
+    try:
+        yield
+    except ImportError as error:
+        raise ImportError(
+            f"polars_fsel.{module} needs {package}: run `pip install {package}`, "
+            f"or install polars_fsel with its [{extra}] extra"
+        ) from error
 
 
 def infinite(name: str) -> DataError:

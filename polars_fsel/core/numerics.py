@@ -1,6 +1,7 @@
 """The array type, and the rule for ties."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -39,3 +40,9 @@ def read_only(values: Array) -> Array:
     view = np.ascontiguousarray(values, np.float64).view()
     view.flags.writeable = False
     return view
+
+
+def slices(sizes: Sequence[int] | Array) -> list[slice]:
+    """The positions of each of some runs that lie end to end."""
+    stops = np.cumsum(sizes, dtype=np.intp).tolist()
+    return list(map(slice, [0, *stops], stops))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polars_fsel.core.numerics import Array, best_first
+from polars_fsel.core.numerics import Array, best_first, slices
 from polars_fsel.scan.progress import progress
 from polars_fsel.scan.threads import drain
 from polars_fsel.stats.bases import Basis
@@ -42,19 +42,18 @@ class Shortlisting:
     ) -> None:
         """It uses up `bases`, which can be large."""
         self._is_text, self._count = is_text, count
-        stops = np.cumsum([len(basis.columns) for basis in bases]).tolist()
-        self._spans = list(map(range, [0, *stops], stops))
+        self._spans = slices([len(basis.columns) for basis in bases])
         # A number is offered as a line, and as a curve.
         forms = [
-            (feature, span[:width])
+            (feature, range(span.start, span.start + width))
             for feature, (span, basis) in enumerate(zip(self._spans, bases, strict=True))
-            for width in sorted({basis.plain, len(span)} - {0})
+            for width in sorted({basis.plain, len(basis.columns)} - {0})
         ]
         self._owners = np.array([feature for feature, _ in forms])
         self._is_curve = np.array([len(span) > bases[feature].plain for feature, span in forms])
-        columns = np.empty((stops[-1], responses.shape[1]))
+        columns = np.empty((self._spans[-1].stop, responses.shape[1]))
         for span, basis in zip(self._spans, drain(bases), strict=True):
-            columns[span.start : span.stop] = basis.columns
+            columns[span] = basis.columns
         self._fit = ForwardRegression(responses, columns, [span for _, span in forms])
         self._empty = ForwardRegression(responses, columns, [])
         self._alone = self._fit.test_sets()
@@ -83,7 +82,7 @@ class Shortlisting:
         """One column for each feature: a number's line, or the levels' effect on the target."""
         lines = self._fit.columns[[span.start for span in self._spans]]
         for feature in np.flatnonzero(self._is_text):
-            columns = self._fit.columns[self._spans[feature].start : self._spans[feature].stop]
+            columns = self._fit.columns[self._spans[feature]]
             lines[feature] = (
                 np.linalg.svd(columns @ self._empty.residuals.T, False)[0][:, 0] @ columns
             )

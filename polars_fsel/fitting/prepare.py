@@ -18,7 +18,7 @@ from polars_fsel.fitting.arguments.stand_in import ModelData
 from polars_fsel.fitting.arguments.target import (
     check_family_options,
     class_family,
-    require_two_of_each,
+    count_and_stratify,
     takes_likelihood,
 )
 from polars_fsel.fitting.arguments.terms import expressions_of, find_terms, with_parents
@@ -33,7 +33,6 @@ from polars_fsel.scan.driver import scan
 from polars_fsel.scan.parts import common_schema, conformed, parts_of
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.splitters import HELD_OUT, Splitter, is_fitted
-from polars_fsel.scan.strata import Strata
 from polars_fsel.scan.time_folds import TIME_ORDER, TimeFolds
 from polars_fsel.stats.families import Family, Gaussian, Poisson
 from polars_fsel.stats.products.compute import model_rows, scan_products
@@ -103,17 +102,13 @@ def _for_likelihood(
     source: Source, splitter: Splitter, products: CrossProducts, options: Options, folded: bool
 ) -> tuple[Source, Splitter, CrossProducts, Family]:
     """Find the classes, and deal each evenly. Few rows are read once more, and kept."""
-    assert source.target is not None
-    target = source.label(source.target)
     names = [*products.spec.scanned(), *splitter.columns]
     if not source.is_in_memory and products.n * len(names) <= IN_MEMORY_CELLS:
         source = source.in_memory(scan(source, Collect(source, names)).rows)
     family: Family = Poisson()
     if options.family != "poisson":
-        strata = Strata.of(source, with_positions=splitter.by_position)
-        family, splitter = class_family(source, strata.counts, options), splitter.stratified(strata)
-        if folded:
-            require_two_of_each(target, strata.counts)
+        counts, splitter = count_and_stratify(source, splitter, folded=folded)
+        family = class_family(source, counts, options)
     if splitter.by_position:
         products = scan_products(source, products.spec, splitter)[1]
     return source, splitter, products, family

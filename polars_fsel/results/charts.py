@@ -12,18 +12,10 @@ import polars as pl
 
 from polars_fsel.core.arguments import not_found
 from polars_fsel.core.columns import Frame, col
-from polars_fsel.core.errors import (
-    ArgumentError,
-    DataError,
-    LimitError,
-    check_choice,
-    missing_extra,
-)
+from polars_fsel.core.errors import ArgumentError, DataError, LimitError, check_choice, needs_extra
 
-try:
+with needs_extra("plots", "altair", "plot"):
     import altair as alt
-except ImportError as error:
-    raise missing_extra("plots", "altair", "plot") from error
 
 BLUE, _RED, _GREY = "#4c78a8", "#d6402b", "#a0a0a0"
 # Vega keeps names as the keys of JavaScript objects, which already have these.

@@ -12,7 +12,7 @@ import polars.selectors as cs
 
 from polars_fsel.core.columns import Frame, col, series, unused_name
 from polars_fsel.core.limits import MAX_GROUPS, too_many_groups
-from polars_fsel.core.numerics import Array
+from polars_fsel.core.numerics import Array, slices
 from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.census import Census
 from polars_fsel.scan.collect import IN_MEMORY_CELLS, Collect
@@ -105,24 +105,18 @@ def _held_groups(
 ) -> Iterator[tuple[pl.DataFrame, Source]]:
     codes = held.cells(keys).codes
     counts, name = np.bincount(codes), unused_name("group", source.dtypes)
-    members = (
-        pl.Series(codes)
-        .to_frame("code")
-        .with_row_index()
-        .group_by("code")
-        .all()
-        .sort("code")["index"]
-    )
+    numbered = pl.DataFrame({"code": codes}).with_row_index()
+    members = numbered.group_by("code").all().sort("code")["index"]
     for run in _runs(counts, IN_MEMORY_CELLS / held.rows.width, _MOST_SHARED):
-        rows, stops = held.rows[members.gather(run).explode()], np.cumsum(counts[run])
-        table = rows[list(keys)][stops - 1]
+        rows = held.rows[members.gather(run).explode()]
+        table = rows[list(keys)][np.cumsum(counts[run]) - 1]
         if together and len(run) > 1:
             numbers = pl.Series(name, np.repeat(np.arange(len(run)), counts[run]))
-            numbered = source.in_memory(rows.hstack([numbers]))
-            yield table, replace(numbered, roles={"group_by": [name]}, group_count=len(run))
+            own = source.in_memory(rows.hstack([numbers]))
+            yield table, replace(own, roles={"group_by": [name]}, group_count=len(run))
             continue
-        for place, (stop, count) in enumerate(zip(stops, counts[run], strict=True)):
-            yield table[place], replace(source, parts=(rows[stop - count : stop],))
+        for place, span in enumerate(slices(counts[run])):
+            yield table[place], replace(source, parts=(rows[span],))
 
 
 def group_numbers(source: Source, batch: Batch) -> Array:

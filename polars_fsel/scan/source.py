@@ -1,6 +1,6 @@
 """The rows and columns that one call uses."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from itertools import compress
@@ -133,9 +133,6 @@ class Source:
     def unsuited_text(self) -> list[str]:
         """String columns that the method skips, to be scanned in case they are misread numbers."""
         return [name for name in self.unsuited if type(self.dtypes[name]) is pl.String]
-
-    def empty(self, names: Iterable[str]) -> pl.DataFrame:
-        return pl.DataFrame(schema={name: self.dtypes[name] for name in names})
 
     @property
     def required(self) -> list[str]:

@@ -11,7 +11,7 @@ import polars as pl
 
 from polars_fsel.core.columns import col
 from polars_fsel.core.errors import DataError, NothingToLearn
-from polars_fsel.core.numerics import Array
+from polars_fsel.core.numerics import Array, slices
 from polars_fsel.scan.batch import Batch, Classes, factorize
 from polars_fsel.scan.dealing import dealt, in_share, mixed
 from polars_fsel.scan.distinct import Distinct, DistinctReducer
@@ -134,8 +134,7 @@ class Splitter:
         codes, blocks = self._blocks_of(batch)
         # NumPy sorts narrow integers by radix.
         order = np.argsort(codes.astype(np.min_scalar_type(len(blocks))), kind="stable")
-        by_block, stops = batch.take(order), np.cumsum(np.bincount(codes)).tolist()
-        spans = map(slice, [0, *stops], stops)
+        by_block, spans = batch.take(order), slices(np.bincount(codes))
         return [(self.label(b), by_block.take(span)) for b, span in zip(blocks, spans, strict=True)]
 
     def only(self, batch: Batch, labels: Collection[str]) -> Batch:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from polars_fsel.core.numerics import Array
+from polars_fsel.core.numerics import Array, slices
 
 _SUSPECT = 1e-2  # A residual above this share of its column is never mere rounding.
 _PANEL = 64  # columns
@@ -59,8 +59,7 @@ class LeastSquaresProblem:
     def fit(self, terms: Sequence[int]) -> "UpdatableQR":
         """The QR decomposition of these terms alone, which it numbers from 0."""
         columns = np.append(self.columns(terms), -1)
-        stops = np.cumsum(self.widths[list(terms)]).tolist()
-        own = [np.arange(*span) for span in zip([0, *stops], stops, strict=False)]
+        own = [np.arange(span.start, span.stop) for span in slices(self.widths[list(terms)])]
         held = None if self.held is None else self.held[:, columns]
         whole = np.array_equal(columns[:-1], np.arange(len(self.noise) - 1))
         alone = LeastSquaresProblem(

@@ -12,6 +12,8 @@ from polars_fsel.core.limits import MAX_CLASSES, too_many_classes
 from polars_fsel.fitting.arguments.options import Options
 from polars_fsel.scan.census import Census
 from polars_fsel.scan.source import Source
+from polars_fsel.scan.splitters import Splitter
+from polars_fsel.scan.strata import Strata
 from polars_fsel.stats.families import Binomial, Family, Multinomial
 from polars_fsel.stats.products.terms import Variable
 
@@ -83,13 +85,18 @@ def check_family_options(family: Family, options: Options) -> None:
         )
 
 
-def require_two_of_each(label: str, counts: Mapping[object, int]) -> None:
-    """Cross-validation holds out every row at some point."""
-    if lone := [value for value, count in counts.items() if count < 2]:
+def count_and_stratify(
+    source: Source, splitter: Splitter, *, folded: bool
+) -> tuple[dict[object, int], Splitter]:
+    """The rows of each class, and a splitter that deals each evenly. One scan of the target."""
+    assert source.target is not None
+    strata = Strata.of(source, with_positions=splitter.by_position)
+    if folded and (lone := [value for value, count in strata.counts.items() if count < 2]):
         raise DataError(
-            f"the target {label!r} has only 1 row of {listing(lone)}, so a fold would have none to "
-            "learn from. Merge rare classes, or leave their rows out"
+            f"the target {source.label(source.target)!r} has only 1 row of {listing(lone)}, so a "
+            "fold would have none to learn from. Merge rare classes, or leave their rows out"
         )
+    return strata.counts, splitter.stratified(strata)
 
 
 def _not_classes(label: str, family: str, values: list[Any]) -> DataError:

@@ -15,7 +15,7 @@ from polars_fsel.core.columns import Data, FrameT, unused_name
 from polars_fsel.core.numerics import Array
 from polars_fsel.fitting.arguments.options import Options
 from polars_fsel.fitting.arguments.specify import specify
-from polars_fsel.fitting.arguments.target import require_two_of_each
+from polars_fsel.fitting.arguments.target import count_and_stratify
 from polars_fsel.fitting.products import splitter_for
 from polars_fsel.results.model import LinearModel
 from polars_fsel.results.selection import ModelInputs
@@ -25,7 +25,6 @@ from polars_fsel.scan.parts import map_parts
 from polars_fsel.scan.reducer import Reducer, Sums, Together, add_sums
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.splitters import ByBlock, FoldColumn, Splitter
-from polars_fsel.scan.strata import Strata
 from polars_fsel.scan.time_folds import TimeFolds
 from polars_fsel.stats.metrics import ErrorReducer, ErrorSums
 from polars_fsel.stats.products.compute import model_rows
@@ -65,10 +64,7 @@ class ErrorScan:
         source, spec = specify(data, inputs.target, inputs.complete, options, executor=executor)
         splitter, source = splitter_for(source, folding, folded=True), model_rows(source, spec)
         if classes:
-            assert source.target is not None
-            strata = Strata.of(source, with_positions=splitter.by_position)
-            require_two_of_each(source.label(source.target), strata.counts)
-            splitter = splitter.stratified(strata)
+            _, splitter = count_and_stratify(source, splitter, folded=True)
         return cls(data, inputs, source, splitter)
 
     def errors(

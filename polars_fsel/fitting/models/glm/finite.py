@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.linalg import lapack
 
-from polars_fsel.core.numerics import Array
+from polars_fsel.core.numerics import Array, slices
 from polars_fsel.fitting.models.glm.likelihood import Likelihood, Probe
 from polars_fsel.fitting.models.glm.newton import Newton, converge
 from polars_fsel.fitting.models.glm.solver import ROUGH, Solver, is_fragile
@@ -165,8 +165,7 @@ def _among(count: int) -> Array:
 
 
 def _spans(design: Design, terms: Sequence[int]) -> Iterator[tuple[int, slice]]:
-    stops = np.cumsum(design.problem.widths[list(terms)]).tolist()
-    return zip(terms, map(slice, [0, *stops], stops), strict=False)
+    return zip(terms, slices(design.problem.widths[list(terms)]), strict=True)
 
 
 def _prior_root(solver: Solver, terms: Sequence[int], responsible: Array) -> Array:

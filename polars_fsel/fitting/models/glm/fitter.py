@@ -141,7 +141,7 @@ class Glm:
 
     def estimate(self, terms: Sequence[int]) -> tuple[GlmFit, Estimates]:
         design, family = self._linear.design, self.family
-        check_parameters(int(self.widths[list(terms)].sum()) * family.outputs, "the model")
+        check_parameters(self._solver.likelihood.size(terms), "the model")
         linear = self._linear.fit(terms)
         finite = finite_fit(self._solver, terms, linear.qr)
         known = self._solver.solved.get(frozenset(terms))

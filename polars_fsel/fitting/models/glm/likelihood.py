@@ -129,6 +129,10 @@ class Likelihood:
         shifts = np.repeat(self.firsts[terms] + widths - stops, widths)
         return np.asarray(shifts + np.arange(len(shifts)))
 
+    def size(self, terms: Sequence[int]) -> int:
+        """How many parameters these terms have."""
+        return int(self.widths[list(terms)].sum()) * self.outputs
+
     def origin(self, width: int) -> Array:
         """The empty model's coefficients, in a model of so many columns."""
         coefficients = np.zeros((width, self.outputs))

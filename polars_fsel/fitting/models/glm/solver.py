@@ -92,7 +92,7 @@ class Solver:
 
     def begin(self, terms: Sequence[int], start: Array | None = None) -> Attempt:
         likelihood = self.likelihood
-        check_parameters(int(likelihood.widths[list(terms)].sum()) * likelihood.outputs, "a model")
+        check_parameters(likelihood.size(terms), "a model")
         if self.is_plain or not is_fragile(qr := self.design.problem.fit(terms)):
             return Attempt(list(terms), Newton(likelihood, likelihood.model(terms), start))
         rotation = self.orthonormal(terms, qr)

@@ -67,21 +67,18 @@ class Subsets:
         halves = [waiting[::2], waiting[1::2]] if share else [waiting]
         return [replace(self, nodes=tuple(half)) for half in halves if half]
 
-    def _size(self, terms: Sequence[int]) -> int:
-        return (
-            int(self.solver.likelihood.widths[list(terms)].sum()) * self.solver.likelihood.outputs
-        )
-
     def _limit(self, limits: Array, least_rank: int, terms: Sequence[int]) -> float:
         """The deviance above which no subset of the terms, from this rank up, is of interest."""
-        return float(limits[least_rank : self._size(terms) + 1].max(initial=-np.inf))
+        return float(
+            limits[least_rank : self.solver.likelihood.size(terms) + 1].max(initial=-np.inf)
+        )
 
     def _repays_a_fit(self, node: _Node) -> bool:
         """A fit of all the terms bounds nothing if it is perfect, and little if few may stay."""
         if not node.free:
             return True
         likelihood, room = self.solver.likelihood, self.constraints.max_terms - len(node.forced)
-        size = self._size(node.forced + node.free)
+        size = self.solver.likelihood.size(node.forced + node.free)
         small = size <= min(likelihood.n * likelihood.outputs / 2, MAX_PARAMETERS)
         return small and (room > 1 or (room == 1 and len(node.free) > 3))
 
