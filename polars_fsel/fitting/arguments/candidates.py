@@ -21,6 +21,8 @@ from polars_fsel.fitting.arguments.terms import (
 from polars_fsel.results.model import DroppedRows
 from polars_fsel.results.selection import ModelInputs, added_columns, labels_of, no_features
 from polars_fsel.stats.families import FamilyName
+from polars_fsel.stats.products.cross_products import CrossProducts
+from polars_fsel.stats.products.design import require_rows
 from polars_fsel.stats.products.terms import ModelSpec, Term, Variable, term_names
 
 
@@ -41,6 +43,19 @@ class Candidates:
     user_columns: Collection[str]
     dropped: DroppedRows | None = None
     exposure: Variable | None = None
+
+    @classmethod
+    def of(
+        cls,
+        products: CrossProducts,
+        terms: list[Term],
+        schema: dict[str, pl.DataType],
+        weights: IntoColumn | None,
+        user_columns: Collection[str],
+    ) -> "Candidates":
+        require_rows(products)
+        set_aside, origins = products.set_aside(), products.origins
+        return cls(products.spec, terms, set_aside, schema, weights, origins, user_columns)
 
     @property
     def target(self) -> str:
