@@ -13,7 +13,7 @@ from operator import methodcaller as call
 import numpy as np
 import polars as pl
 import pytest
-import statsmodels.formula.api as smf
+import statsmodels.api as sm
 from polars.io.plugins import register_io_source
 from polars.testing import assert_frame_equal, assert_series_equal
 from threadpoolctl import threadpool_info
@@ -260,8 +260,10 @@ def test_many_long_categoricals_equal_statsmodels():
         w=rng.uniform(1, 2, 30_000),
         **{name: rng.choice(list("pqrs"), 30_000) for name in "abcdefg"},
     )
-    filled = df.with_columns(pl.col("x").fill_null(0), gap=pl.col("x").is_null()).to_pandas()
-    expected = smf.wls("y ~ x + gap + a + b + c + d + e + f + g", filled, filled["w"]).fit()
+    dummies = df.select(*"abcdefg").to_dummies(drop_first=True)
+    x = df.select(pl.col("x").fill_null(0), gap=pl.col("x").is_null(), one=1).hstack(dummies)
+    expected = sm.WLS(df["y"].to_numpy(), x.cast(float).to_numpy(), df["w"].to_numpy()).fit()
+    assert df["x"].has_nulls()
     assert df.fsel.fit("y", weights="w").rss == pytest.approx(expected.ssr, rel=1e-10)
 
 
