@@ -53,7 +53,9 @@ def test_imports_point_one_way():
     assert not upward
 
 
-@pytest.mark.parametrize("call", ["pipe_with_dtype(", "defer(", "collect_batches("])
+@pytest.mark.parametrize(
+    "call", ["pipe_with_dtype(", "defer(", "collect_batches(", "bin_quantiles("]
+)
 def test_each_unstable_polars_call_has_one_site(call):
     assert sum(path.read_text(encoding="utf-8").count(call) for path in PACKAGE.rglob("*.py")) == 1
 
