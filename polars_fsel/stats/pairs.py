@@ -91,9 +91,14 @@ class PairReducer(TaskReducer[_Sums, Correlations]):
             own = np.array([np.full(len(y), piece.height), sums, squares])
             return _Sums(origins, n, x, xx, sums[None], squares[None], y[left] @ y.T, own)
         has, squares = (~zero_gaps(y)).astype(np.float64), y * y
-        x, xx = y[left] @ has.T, squares[left] @ has.T
-        symmetric = self._lefts == len(y)
-        y_sums, yy = (x.T, xx.T) if symmetric else (has[left] @ y.T, has[left] @ squares.T)
+
+        def by_pair(values: Array) -> tuple[Array, Array]:
+            """Each side's sum over the rows that the other side has."""
+            ours = values[left] @ has.T
+            return ours, ours.T if self._lefts == len(y) else has[left] @ values.T
+
+        x, y_sums = by_pair(y)
+        xx, yy = np.zeros((2, 1, 1)) if self._filled else by_pair(squares)
         own = np.array([np.einsum("ij->i", side) for side in (has, y, squares)])
         return _Sums(origins, has[left] @ has.T, x, xx, y_sums, yy, y[left] @ y.T, own)
 
