@@ -190,19 +190,16 @@ def test_table_takes_names_literally(table, form, name):
     assert grouped[:, 0].to_list() == ["p", "q", "r"]
 
 
-@pytest.mark.parametrize("missing", ["indicator", "drop"])
-@pytest.mark.parametrize("seed", range(3))
-def test_many_small_groups_equal_each_alone(table, missing, seed):
+@pytest.mark.parametrize(("seed", "missing"), [(0, "indicator"), (1, "indicator"), (2, "drop")])
+def test_many_small_groups_equal_each_alone(table, seed, missing):
     if table.name.startswith("rank"):
         table = partial(table, missing=missing)
-    elif missing == "drop" or table.name in ("vif", "mutual_info knn", "information_gain"):
-        pytest.skip("it has no such option, or is run on each group")
     rng = np.random.default_rng(seed)
     df = DF.sample(400, with_replacement=True, seed=seed).with_columns(
         key=rng.geometric(0.25, 400),
         b=pl.when(pl.int_range(400) != 7).then(rng.lognormal(0, 2, 400)).otherwise(math.inf),
         y=pl.when(pl.int_range(400) % 30 > 0).then((pl.col("y") + rng.normal(size=400)).exp()),
-        label=pl.when(rng.random(400) < 0.1).then(pl.lit("rare")).otherwise("label"),
+        label=pl.when(pl.Series(rng.random(400) < 0.1)).then(pl.lit("rare")).otherwise("label"),
         count=rng.poisson(6, 400),
     )
     names = [n for n in table(df)["feature"] if n != "key"]

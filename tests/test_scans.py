@@ -256,7 +256,7 @@ def test_long_text_is_numbered_alike_if_hashes_collide(slots, monkeypatch):
 def test_many_long_categoricals_equal_statsmodels():
     rng = np.random.default_rng(0)
     df = noise(30_000, ["x", "y"]).with_columns(
-        pl.when(rng.random(30_000) < 0.9).then("x"),
+        pl.when(pl.Series(rng.random(30_000) < 0.9)).then("x"),
         w=rng.uniform(1, 2, 30_000),
         **{name: rng.choice(list("pqrs"), 30_000) for name in "abcdefg"},
     )
