@@ -51,7 +51,7 @@ def fit():
         "`fit`, 1M × 50",
         partial(df.fsel.fit, "y"),
         lambda model: model.coefficients["estimate"][1:].to_numpy(),
-        {"LogisticRegression": (3, scikit_learn), "glum": (3, glum)},
+        {"LogisticRegression": scikit_learn, "glum": glum},
         1e-2,
     )
 
@@ -62,8 +62,8 @@ def stepwise():
     call = "step(glm(y ~ 1, binomial, d), reformulate(colnames(x)), k = log(nrow(d)), trace = 0)"
     answer = "sort(as.numeric(substring(names(coef(fit))[-1], 2)))"
     peers = {
-        "R step": (100, partial(in_r, "stats", df, call, answer, FRAME)),
-        "R BranchGLM, forward": (8, branch_glm(df, "forward")),
+        "R step": partial(in_r, "stats", df, call, answer, FRAME),
+        "R BranchGLM, forward": branch_glm(df, "forward"),
     }
     report("`stepwise`, 20k × 40", partial(df.fsel.stepwise, "y"), chosen, peers)
 
@@ -79,7 +79,7 @@ def large_stepwise():
         x, y = df.drop("y"), df["y"].to_numpy()
         return best_time(lambda: np.flatnonzero(model.fit(x.to_numpy(), y).coef_))
 
-    peers = {"R BranchGLM, forward": (20, branch_glm(df, "forward")), "abess": (6, abess)}
+    peers = {"R BranchGLM, forward": branch_glm(df, "forward"), "abess": abess}
     report("`stepwise`, 200k × 100", partial(df.fsel.stepwise, "y"), chosen, peers)
 
 
@@ -89,7 +89,7 @@ def best_subset():
     for criterion in ("bic", "aic"):
         peer = branch_glm(df, "switch branch and bound", criterion.upper())
         ours = partial(df.fsel.best_subset, "y", criterion=criterion, all_sizes=False)
-        report(f"`best_subset`, 2,000 × 35, {criterion}", ours, chosen, {"R BranchGLM": (3, peer)})
+        report(f"`best_subset`, 2,000 × 35, {criterion}", ours, chosen, {"R BranchGLM": peer})
 
 
 @job
@@ -102,8 +102,8 @@ def lasso():
     whole = partial(in_r, "glmnet", df, 'glmnet(x, y, "binomial")', answer)
     call = f'glmnet(x, y, "binomial", dfmax = {result.path["n_params"].max() - 1})'
     peers = {
-        "R glmnet": (2, whole),
-        "R glmnet, stopped where we stop": (1, partial(in_r, "glmnet", df, call, answer)),
+        "R glmnet": whole,
+        "R glmnet, stopped where we stop": partial(in_r, "glmnet", df, call, answer),
     }
     report("`lasso`, 200k × 100", ours, chosen, peers)
 

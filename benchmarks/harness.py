@@ -154,22 +154,25 @@ def job(function):
 
 
 def report(title, ours, answer, peers, tolerance=1e-6):
-    """`peers` maps a name to the target ratio and a function that gives (seconds, answer)."""
+    """`peers` maps a name to a function that gives (seconds, answer). The answer may be None."""
     seconds, result = best_time(ours)
     memory = peak_memory(ours) / 1e9
-    for name, (target, peer) in peers.items():
+    for name, peer in peers.items():
         try:
             theirs, expected = peer()
         except (ImportError, NotInstalled) as error:
-            outcome = f"not installed ({error}) | | {target}× |"
+            outcome = f"not installed ({error}) | |"
         else:
-            mine = answer(result)
-            agree = len(mine) == len(expected) and np.allclose(
-                mine, expected, tolerance, tolerance / 100
-            )
             ratio = f"{theirs * 1e3:,.0f} | {theirs / seconds:,.{1 + (theirs < seconds)}f}×"
-            outcome = f"{ratio} | {target}× | {'yes' if agree else 'NO'}"
+            outcome = f"{ratio} | {agreement(answer(result), expected, tolerance)}"
         print(f"| {title} | {seconds * 1e3:,.1f} | {memory:.2f} | {name} | {outcome} |", flush=True)
+
+
+def agreement(ours, theirs, tolerance):
+    if theirs is None:
+        return "not compared"
+    same = len(ours) == len(theirs) and np.allclose(ours, theirs, tolerance, tolerance / 100)
+    return "yes" if same else "no"
 
 
 def numbers(selection):
@@ -181,8 +184,8 @@ def run_jobs(script):
         warnings.simplefilter("ignore")
         JOBS[sys.argv[2]]()
     else:
-        print("| Job | ms | Peak GB | Peer | Its ms | Ratio | Target | Same answer |")
-        print("|---|--:|--:|---|--:|--:|--:|---|", flush=True)
+        print("| Job | ms | Peak GB | Peer | Its ms | Ratio | Same answer |")
+        print("|---|--:|--:|---|--:|--:|---|", flush=True)
         runs = [
             subprocess.run([sys.executable, script, "--here", name])
             for name in sys.argv[1:] or JOBS

@@ -2,7 +2,7 @@
 
     python benchmarks/memory.py [data ...]
 
-It needs about 15 GB of temporary disk space, and forty minutes.
+It needs about 15 GB of temporary disk space, and half an hour.
 """
 
 import subprocess
@@ -65,8 +65,8 @@ def tall(folder):
     return write_parquet_files(folder, 100, 200_000, 50)
 
 
-def pipeline(folder, times=1):
-    return pl.scan_parquet(tall(folder) * times).filter(pl.col("y") > -5).with_columns(pl.all() * 2)
+def pipeline(folder):
+    return pl.scan_parquet(tall(folder)).filter(pl.col("y") > -5).with_columns(pl.all() * 2)
 
 
 def mixed(folder):
@@ -115,11 +115,10 @@ NAMED = {
 }
 DATA = {
     "parquet": (lambda folder: pl.scan_parquet(tall(folder)), CALLS),
-    "pipeline": (pipeline, CALLS),
-    "mixed": (mixed, CALLS),
-    "csv": (partial(csv, times=10), [*FEW, "`prune`", "`mrmr`", "`stepwise`, cv"]),
-    "tenfold": (lambda folder: pl.scan_parquet(tall(folder) * 10), [*FEW, "`prune`", "`mrmr`"]),
-    "tenfold-pipeline": (partial(pipeline, times=10), ["`stepwise`, cv"]),
+    "pipeline": (pipeline, [*FEW, "`stepwise`, cv"]),
+    "mixed": (mixed, [name for name in CALLS if name not in LOGISTIC]),
+    "csv": (partial(csv, times=10), ["Polars' `sum`", "`rank`", "`stepwise`"]),
+    "tenfold": (lambda folder: pl.scan_parquet(tall(folder) * 10), FEW),
     "wide": (wide, FEW),
     "levels": (levels, [*FEW[1:], *NAMED]),
 }

@@ -44,7 +44,7 @@ def scikit_learn(df, score):
     return peer
 
 
-def moments(title, df, classes, targets):
+def moments(title, df, classes):
     peers = {
         "variance": (
             "VarianceThreshold",
@@ -58,10 +58,10 @@ def moments(title, df, classes, targets):
         ),
         "anova_f": ("f_classif", classes, lambda m, x, y: m.f_classif(x, y)[0]),
     }
-    for (name, (peer, data, score)), target in zip(peers.items(), targets, strict=True):
+    for name, (peer, data, score) in peers.items():
         own, arguments = (data.drop("y"), ()) if name == "variance" else (data, ("y",))
         answer = in_order(name.removeprefix("anova_"))
-        against = {peer: (target, scikit_learn(data, score))}
+        against = {peer: scikit_learn(data, score)}
         report(f"`{name}`, {title}", partial(getattr(own.fsel, name), *arguments), answer, against)
         lazy = partial(getattr(own.lazy().fsel, name), *arguments)
         report("the same, lazy", lambda lazy=lazy: lazy().collect(), answer, against)
@@ -69,12 +69,12 @@ def moments(title, df, classes, targets):
 
 @job
 def tall_scores():
-    moments("1M × 100", regression(1_000_000, 100), classification(1_000_000, 100), (10, 2, 3))
+    moments("1M × 100", regression(1_000_000, 100), classification(1_000_000, 100))
 
 
 @job
 def wide_scores():
-    moments("2,000 × 10,000", regression(2000, 10_000), classification(2000, 10_000), (1, 1, 1))
+    moments("2,000 × 10,000", regression(2000, 10_000), classification(2000, 10_000))
 
 
 @job
@@ -86,7 +86,7 @@ def wide_information():
         "`mutual_info`, 2,000 × 10,000",
         ours,
         in_order("mutual_info"),
-        {"mutual_info_classif": (1, peer)},
+        {"mutual_info_classif": peer},
     )
 
 
@@ -97,18 +97,17 @@ FACTORS = "x <- as.data.frame(lapply(as.data.frame(x), factor)); y <- factor(y)"
 def information():
     df = discrete(1_000_000, 50)
     peers = {
-        "mutual_info_classif": (
-            40,
-            scikit_learn(df, lambda m, x, y: m.mutual_info_classif(x, y, discrete_features=True)),
+        "mutual_info_classif": scikit_learn(
+            df, lambda m, x, y: m.mutual_info_classif(x, y, discrete_features=True)
         ),
-        "R praznik": (1, partial(in_r, "praznik", df, "miScores(x, y)", "fit", FACTORS)),
+        "R praznik": partial(in_r, "praznik", df, "miScores(x, y)", "fit", FACTORS),
     }
     report(
         "`mutual_info`, 1M × 50", partial(df.fsel.mutual_info, "y"), in_order("mutual_info"), peers
     )
     peer = partial(in_r, "praznik", df, "JMI(x, y, 10)", "fit$selection - 1", FACTORS)
     ours = partial(df.fsel.mrmr, "y", k=10, method="jmi", adjusted=False)
-    report("`mrmr` JMI, 1M × 50, k = 10", ours, numbers, {"R praznik": (2, peer)})
+    report("`mrmr` JMI, 1M × 50, k = 10", ours, numbers, {"R praznik": peer})
 
 
 @job
@@ -120,7 +119,7 @@ def knn():
         "kNN information, 200k × 5",
         ours,
         in_order("mutual_info"),
-        {"mutual_info_regression": (3, peer)},
+        {"mutual_info_regression": peer},
         1e-3,
     )
 
@@ -140,7 +139,7 @@ def mrmr():
         "`mrmr` correlation, 200k × 200, k = 20",
         partial(df.fsel.mrmr, "y", k=20, adjusted=False),
         numbers,
-        {"mrmrs": (2, peer)},
+        {"mrmrs": peer},
     )
 
 
@@ -162,7 +161,7 @@ def forward():
         )
 
     ours = partial(df.fsel.stepwise, "y", direction="forward", min_features=20, max_features=20)
-    peers = {"fastcan": (8, fastcan), "abess": (8, abess)}
+    peers = {"fastcan": fastcan, "abess": abess}
     report("forward, 200k × 200, 20 steps", ours, lambda result: sorted(numbers(result)), peers)
 
 
@@ -179,9 +178,7 @@ def rss_by_size(result):
 def forward_path():
     df = regression(1_000_000, 100)
     ours = partial(df.fsel.stepwise, "y", direction="forward", full_path=True)
-    report(
-        "forward, 1M × 100, whole path", ours, rss_by_size, {"R leaps": (15, leaps(df, "forward"))}
-    )
+    report("forward, 1M × 100, whole path", ours, rss_by_size, {"R leaps": leaps(df, "forward")})
 
 
 @job
@@ -191,12 +188,12 @@ def backward():
     step = partial(
         in_r, "stats", df, "step(lm(y ~ ., d), trace = 0)", "deviance(fit)", "d <- data.frame(x, y)"
     )
-    report("backward, 100k × 50", ours, lambda result: [result.model.rss], {"R step": (1000, step)})
+    report("backward, 100k × 50", ours, lambda result: [result.model.rss], {"R step": step})
     report(
         "the same, whole path",
         partial(ours, full_path=True),
         rss_by_size,
-        {"R leaps": (3, leaps(df, "backward"))},
+        {"R leaps": leaps(df, "backward")},
     )
 
 
@@ -221,7 +218,7 @@ def forward_cv():
         min_features=10,
         max_features=10,
     )
-    peers = {"SequentialFeatureSelector": (100, scikit_learn(df, select))}
+    peers = {"SequentialFeatureSelector": scikit_learn(df, select)}
     report(
         "forward by 5-fold CV, 20k × 30, 10 steps",
         ours,
@@ -230,10 +227,10 @@ def forward_cv():
     )
 
 
-def subsets(title, df, over_leaps):
-    peers = {"R lmSubsets": (3, partial(in_r, "lmSubsets", df, "lmSubsets(x, y)", "deviance(fit)"))}
-    if over_leaps:
-        peers["R leaps"] = over_leaps, leaps(df, "exhaustive")
+def subsets(title, df, with_leaps=False):
+    peers = {"R lmSubsets": partial(in_r, "lmSubsets", df, "lmSubsets(x, y)", "deviance(fit)")}
+    if with_leaps:
+        peers["R leaps"] = leaps(df, "exhaustive")
     report(f"`best_subset`, {title}", partial(df.fsel.best_subset, "y"), rss_by_size, peers)
 
 
@@ -242,13 +239,13 @@ CORRELATED = partial(regression, 1000, 40, signals=40, rho=0.8, noise=10)
 
 @job
 def subsets_independent():
-    subsets("1,000 × 40, independent noise", regression(1000, 40, signals=0), 500)
-    subsets("the same, 10 plain signals", regression(1000, 40), None)
+    subsets("1,000 × 40, independent noise", regression(1000, 40, signals=0), with_leaps=True)
+    subsets("the same, 10 plain signals", regression(1000, 40))
 
 
 @job
 def subsets_correlated():
-    subsets("1,000 × 40, AR(0.8), noisy", CORRELATED(), 70)
+    subsets("1,000 × 40, AR(0.8), noisy", CORRELATED(), with_leaps=True)
 
 
 @job
@@ -267,7 +264,7 @@ def one_subset():
             f"AR(0.8), `all_sizes=False`, {criterion}",
             ours,
             lambda result: [result.model.rss],
-            {"R lmSelect": (3, peer)},
+            {"R lmSelect": peer},
         )
 
 
@@ -275,7 +272,7 @@ def one_subset():
 def subsets_real():
     # The perimeter is an exact sum of two other columns, and lmSubsets would fit its rounding.
     df = cells().drop("perim_ch_1")
-    subsets("modeldata's cells, 2,019 × 40", df.select(pl.nth(range(40)), "y"), None)
+    subsets("modeldata's cells, 2,019 × 40", df.select(pl.nth(range(40)), "y"))
 
 
 @job
@@ -283,12 +280,7 @@ def parquet():
     with tempfile.TemporaryDirectory() as folder:
         lf = pl.scan_parquet(write_parquet_files(folder, 100, 200_000, 50))
         best_time(lf.sum().collect, 15)  # Both sides must find the files in the page cache.
-        peer = {
-            "Polars, summing each column": (
-                0.33,
-                lambda: (best_time(lf.sum().collect)[0], range(0, 50, 5)),
-            )
-        }
+        peer = {"Polars, summing each column": lambda: (best_time(lf.sum().collect)[0], None)}
         report(
             "`stepwise` on Parquet, 20M × 50",
             partial(lf.fsel.stepwise, "y"),

@@ -8,6 +8,7 @@ python benchmarks/sweep.py [shape ...]
 import subprocess
 import sys
 import tempfile
+import time
 from functools import partial
 
 import numpy as np
@@ -32,7 +33,6 @@ SHAPES = {
     "tall": lambda: regression(300_000, 30, seed=2),
     "nulls": lambda: with_nulls(SHAPES["tall"]()),
     "text": lambda: with_text(SHAPES["tall"]()),
-    "float32": lambda: SHAPES["tall"]().cast(pl.Float32),
     "wide": lambda: regression(500, 3000, seed=3),
     "tenfold": lambda: regression(3_000_000, 30, seed=4),
 }
@@ -105,7 +105,12 @@ def run(frame, method):
 
 
 def milliseconds(function):
-    return f"{best_time(function, budget=0.2)[0] * 1e3:,.0f}"
+    """The best of several runs; or of one, if it takes over a second."""
+    start = time.perf_counter()
+    function()
+    if (seconds := time.perf_counter() - start) < 1:
+        seconds = min(seconds, best_time(function, budget=0.1)[0])
+    return f"{seconds * 1e3:,.0f}"
 
 
 def first_call():
@@ -122,6 +127,9 @@ def first_call():
 
 if __name__ == "__main__":
     shapes, cells = sys.argv[1:] or list(SHAPES), {}
+    for shape in ("small", "nulls", "text"):  # So that no time includes compiling.
+        for method in CALLS.values():
+            run(SHAPES[shape]().head(1000), method)
     for shape in shapes:
         df = SHAPES[shape]()
         with tempfile.TemporaryDirectory() as folder:
