@@ -89,3 +89,18 @@ def test_a_constant_has_no_r_and_explains_nothing():
 def test_the_median_falls_in_the_same_bin_in_expression_and_table(n):
     df = pl.DataFrame({"x": np.arange(n) + 0.5, "y": np.arange(n) >= n // 2})
     assert df.select(pl.col("x").fsel.chi2("y")).item() == approx(df.fsel.chi2("y")["chi2"].item())
+
+
+def test_habits_from_scikit_learn_get_advice():
+    df = mixed().with_columns(pl.col("y") > 0)
+    model = df.fsel.fit("y", "a")
+    for method in (model.predict, model.classify):
+        with pytest.raises(fsel.ArgumentTypeError, match=r"frame\.select\(model"):
+            method(df)
+    with pytest.raises(fsel.ArgumentTypeError, match=r"\.features"):
+        df.fsel.stepwise("y", df.fsel.screen("y", k=2))
+
+
+def test_a_filter_names_the_line_ending_of_a_file_read_as_one_line():
+    with pytest.raises(fsel.DataError, match="eol_char"):
+        pl.read_csv(b"y,a,b\r1,2,3\r4,5,6").fsel.shortlist("y")

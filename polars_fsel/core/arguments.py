@@ -73,6 +73,7 @@ def pick(
         else:
             raise ArgumentTypeError(
                 f"a column is given by its name or an expression; got {type(item).__name__}"
+                + ". Give its `.features`" * hasattr(item, "features")
             )
     return picks
 

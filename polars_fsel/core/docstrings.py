@@ -10,7 +10,8 @@ F = TypeVar("F", bound=Callable[..., object])
 
 _SECTION = "Parameters\n----------\n"
 _SHARED = {
-    "frame": "A DataFrame, a LazyFrame, or a list of frames that are the parts of one.",
+    "frame": "A DataFrame, a LazyFrame, or a list of frames that are the parts of one. "
+    "As a method, it is the frame before `.fsel`.",
     "target": "The column to explain: a name or an expression.",
     "feature": "The expression that this is a method of. It may stand for several columns.",
     "features": "Names, selectors or expressions. By default, every other column that suits.",

@@ -116,6 +116,12 @@ def infinite(name: str) -> DataError:
     )
 
 
+def one_line_hint(names: Iterable[str]) -> str:
+    """For an error about too few rows."""
+    is_one_line = any("\r" in name for name in names)
+    return '. The file was read as one line: give `eol_char="\\r"`' * is_one_line
+
+
 def reordered() -> DataError:
     return DataError(
         "the lazy frame gives its rows in another order each time, so numbered folds or a held-out "

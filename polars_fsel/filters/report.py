@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import polars as pl
 
-from polars_fsel.core.errors import DataError, infinite
+from polars_fsel.core.errors import DataError, infinite, one_line_hint
 from polars_fsel.results.selection import (
     Exclusion,
     ModelInputs,
@@ -37,7 +37,8 @@ def refuse_bad_data(scores: ScoreTable) -> None:
 def require_two_rows(source: Source, census: Census) -> None:
     if census.rows < 2:
         having = "" if source.target is None else f" that have {source.target!r}"
-        raise DataError(f"a filter needs at least 2 rows{having}; got {census.rows}")
+        hint = one_line_hint(source.schema)
+        raise DataError(f"a filter needs at least 2 rows{having}; got {census.rows}{hint}")
 
 
 def unscored(scores: ScoreTable) -> dict[str, str]:

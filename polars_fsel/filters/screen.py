@@ -40,7 +40,8 @@ _METHODS = {
 SCREEN_PARAMETERS = {
     "method": 'The table: "rank", "r2", "anova_f", "chi2", "mutual_info" or "information_gain".',
     "k": "How many to keep at most.",
-    "threshold": 'The least score: the table\'s first number, which for "rank" is `effect`.',
+    "threshold": 'The least score: `effect` for "rank", and otherwise the first in the table. '
+    "Those others are not corrected for chance.",
     "alpha": "The largest p-value.",
     "fdr": "The false discovery rate, by Benjamini and Hochberg's rule.",
 }

@@ -9,7 +9,14 @@ import polars as pl
 
 from polars_fsel.core.arguments import pick
 from polars_fsel.core.columns import Data, IntoColumn
-from polars_fsel.core.errors import ArgumentError, DataError, check_choice, check_number, nearest
+from polars_fsel.core.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    DataError,
+    check_choice,
+    check_number,
+    nearest,
+)
 from polars_fsel.core.numerics import Array
 from polars_fsel.results.json_format import (
     Json,
@@ -122,11 +129,11 @@ class LinearModel(Summarised):
         """What a Poisson model's variances are multiplied by; otherwise 1."""
         return self._family.scale
 
-    def predict(self, *, unseen: Literal["mean", "null"] = "mean") -> pl.Expr:
+    def predict(self, frame: None = None, *, unseen: Literal["mean", "null"] = "mean") -> pl.Expr:
         """The expected response, as a native expression named `prediction`.
 
         It is a fitted value, the probability of `positive_class`, a mean count, or a struct with
-        the probability of each class.
+        the probability of each class. It takes no `frame`: give it to that frame's `select`.
 
         A level or a gap that the model never saw takes its term's mean effect, or with
         `unseen="null"` makes the prediction null. A column of another kind than in the fit, such
@@ -136,6 +143,7 @@ class LinearModel(Summarised):
         >>> pl.DataFrame({"x": [10, None]}).select(model.predict().round(6)).rows()
         [(21.0,), (3.0,)]
         """
+        _refuse_frame(frame, "predict")
         return self._family.expected(self._linear_predictors(unseen)).alias("prediction")
 
     def classify(
@@ -150,6 +158,8 @@ class LinearModel(Summarised):
         >>> pl.DataFrame({"x": [0, 9]}).select(df.fsel.fit("y").classify()).rows()
         [('no',), ('yes',)]
         """
+        if isinstance(threshold, pl.DataFrame | pl.LazyFrame):
+            _refuse_frame(threshold, "classify")
         check_number("threshold", threshold, 0, 1)
         if not self.classes:
             raise ArgumentError(
@@ -353,4 +363,12 @@ class LinearModel(Summarised):
                 *describe_excluded(self.excluded),
                 *self.notes(),
             ]
+        )
+
+
+def _refuse_frame(frame: object, method: str) -> None:
+    """People expect scikit-learn's form of the call."""
+    if frame is not None:
+        raise ArgumentTypeError(
+            f"`{method}` takes no frame. It gives an expression: `frame.select(model.{method}())`"
         )

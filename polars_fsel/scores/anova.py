@@ -29,7 +29,14 @@ from polars_fsel.core.pvalues import f_log_p
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.source import Source
 from polars_fsel.stats.moments import CellMoments, MomentReducer, scan_moments
-from polars_fsel.tables.builder import CONSTANT, CONSTANT_TARGET, INFINITE, NO_ROWS, ScoreTable
+from polars_fsel.tables.builder import (
+    CONSTANT,
+    CONSTANT_TARGET,
+    INFINITE,
+    NO_ROWS,
+    TOO_FEW,
+    ScoreTable,
+)
 from polars_fsel.tables.expressions import field
 from polars_fsel.tables.gaps import put_gaps
 from polars_fsel.tables.run import Score, lazy_if_lazy, score_table
@@ -221,11 +228,13 @@ def put_anova(scores: ScoreTable, names: list[str], classes: str, cells: CellMom
     )
     scores.note(names, n == 0, NO_ROWS)
     scores.note(names, ~finite, INFINITE)
+    is_text = scores.source.is_text(classes)
+    scores.note(names, (n == k) & (is_text | (n == 1)), TOO_FEW)
     side = "target" if by_target else "feature"
     scores.note(names, n == k, f"the {side} has no groups: no value repeats. For numbers, use `r2`")
     scores.note(names, k == 1, CONSTANT_TARGET if by_target else CONSTANT)
     scores.note(names, between + within == 0, CONSTANT if by_target else CONSTANT_TARGET)
-    if not scores.source.is_text(classes):
+    if not is_text:
         many = f"each value of the {side} was taken as a group. For numbers, use `r2`"
         scores.note(names, k > MAX_LABELS, many)
     if cells.too_many_classes:

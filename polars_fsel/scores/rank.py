@@ -56,11 +56,11 @@ def rank(
     """Test every feature against the target, strongest evidence first.
 
     `test` is "correlation" for two numbers, "anova" for a number and classes, and "chi2" for two
-    sets of classes; "anova_ranks" where a class has under 5 rows. `effect` is the share of
-    variation explained, corrected for degrees of freedom, and `q_value` is Benjamini and
-    Hochberg's.
+    sets of classes; "anova_ranks" where a class has under 5 rows, or a rare class meets a
+    skewed number. `effect` is the share of variation explained, corrected for degrees of freedom,
+    and `q_value` is Benjamini and Hochberg's.
 
-    One scan, and up to two of a numeric target alone. A lopsided target adds one, to allow for
+    One scan, and up to two of a numeric target alone. A skewed target adds one, to allow for
     skewed features; chi-square tests and tests of ranks each cost what `chi2` does.
 
     Returns

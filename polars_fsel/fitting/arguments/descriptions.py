@@ -10,8 +10,8 @@ _DESCRIPTIONS = {
     "By default, every other column. A categorical is one term.",
     "criterion": 'What to minimise. "auto" is "bic", or "ebic" if there are too many columns for'
     ' the rows. The others are "aic", "aicc", "hqc", "mdl", "cv" and "validation"; for least '
-    'squares "adj_r2", "cp", "press", "cp_islr", "aic_islr" and "bic_islr"; or a function of '
-    "(deviance, n, n_params).",
+    'squares "adj_r2", "cp", "press", "cp_islr", "aic_islr" and "bic_islr"; for `stepwise` '
+    '"p_value"; or a function of (deviance, n, n_params).',
     "include": "Terms that are in every model.",
     "min_features": "The fewest terms that the choice may have.",
     "max_features": "The most terms that the choice may have.",

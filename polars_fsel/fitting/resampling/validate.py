@@ -60,7 +60,8 @@ def validate(
     search
         The result of a search; or a function from a frame to a `Selection`, which can cover filters
         too. A function may choose columns and rows, but must not change values: give transforms as
-        expressions. Given parts, it gets a list of parts.
+        expressions. Given parts, it gets a list of parts. A result repeats only its own search, so
+        if the same rows chose its candidates, give a function of both steps.
     folds
         How many, or a column of fold ids. A search's own column is used again.
     groups

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from polars_fsel.core.errors import DataError, NothingToLearn, listing
+from polars_fsel.core.errors import DataError, NothingToLearn, listing, one_line_hint
 from polars_fsel.core.numerics import EPSILON, Array
 from polars_fsel.stats.products.cross_products import CrossProducts
 from polars_fsel.stats.products.terms import (
@@ -174,8 +174,7 @@ def require_rows(products: CrossProducts) -> None:
     """Refuse what no model can be fitted to."""
     target = products.spec.target
     if products.n < 2:
-        one_line = any("\r" in name for name in products.spec.variables)
-        hint = '. The file was read as one line: give `eol_char="\\r"`' * one_line
+        hint = one_line_hint(products.spec.variables)
         raise DataError(
             f"a model needs at least 2 rows that have {target!r}; got {products.n}{hint}"
         )
