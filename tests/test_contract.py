@@ -438,3 +438,23 @@ def test_anova_takes_a_categorical_feature_as_the_groups(form):
     expected = stats.f_oneway(*(group["y"] for group in DF.partition_by("g")))
     row = collected(form(DF).fsel.anova_f("y")).filter(feature="g")
     assert row["f", "p_value"].row(0) == approx(tuple(expected))
+
+
+@pytest.mark.parametrize("score", ["r2", "anova_f", "chi2", "mutual_info"])
+@pytest.mark.parametrize("feature", [pl.col("a").diff(), pl.col("a") - pl.col("a").mean()])
+def test_an_expression_may_depend_on_other_rows(score, feature):
+    target = pl.col("y") > pl.col("y").median()
+    direct, plain = getattr(feature.fsel, score)(target), getattr(pl.col("a").fsel, score)("y")
+    assert DF.select(direct).item() == approx(DF.select(feature, target).select(plain).item())
+    within = DF.with_columns(feature.over("g"), target.over("g"))
+    same(DF.group_by("g").agg(direct).sort("g"), within.group_by("g").agg(plain).sort("g"))
+
+
+def test_an_expression_refuses_more_bins_than_memory_allows():
+    with pytest.raises(fsel.LimitError, match="bins"):
+        pl.col("a").fsel.entropy(bins=2**30)
+
+
+def test_all_the_rows_decide_the_test_of_each_group(form):
+    df = noise(200, ["x"]).with_columns(y=pl.int_range(200) % 4, g=pl.int_range(200) // 10)
+    assert set(collected(form(df).fsel.rank("y", group_by="g"))["test"]) == {"anova_ranks"}

@@ -63,7 +63,7 @@ def measures(
 
 def _rank(source: Source, names: list[str], classes: bool) -> ScoreTable:
     task: Task = "classification" if classes else "regression"
-    return rank_score(source, task).compute(replace(source, features=names))
+    return rank_score(task).compute(replace(source, features=names))
 
 
 def doubt(p: Array) -> Array:
@@ -155,17 +155,14 @@ class Information:
         return np.asarray(np.minimum(2 * np.fmin(p, by_rank), 1))  # The better of two tries.
 
     def between(
-        self, feature: int, others: Sequence[int] | Array, *, jointly: bool = False
-    ) -> Contingency:
-        """The tables of `others` against a feature, or `jointly` against it and the target."""
-        against = [self.names[feature]] + [self.target] * jointly
-        (counts,) = self._binned.count([self.names[i] for i in others], against)
-        return Contingency.of(counts, skip_missing=False)
+        self, features: Sequence[int], others: Array, *, jointly: bool = False
+    ) -> dict[int, Contingency]:
+        """The tables of `others` against the first feature, or `jointly` against it and the target.
 
-    def among(self, features: Sequence[int], others: Array) -> dict[int, Contingency]:
-        """`between` for the first of `features`; and for the next few, if that spares scans."""
+        The next few features get theirs too, if that spares scans.
+        """
         features = features[: 1 if self._binned.is_held else max(_PAIRS // len(others), 1)]
-        names = [self.names[i] for i in others]
-        counts = self._binned.count(names, *([self.names[i]] for i in features))
+        againsts = ([self.names[i]] + [self.target] * jointly for i in features)
+        counts = self._binned.count([self.names[i] for i in others], *againsts)
         tables = (Contingency.of(own, skip_missing=False) for own in counts)
         return dict(zip(features, tables, strict=True))

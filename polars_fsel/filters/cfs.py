@@ -117,7 +117,7 @@ def _uncertainties(
     def between(place: int) -> Array:
         if (feature := int(kept[place])) not in known:
             wanted = [feature, *(i for i in likely if i != feature and i not in known)]
-            known.update((i, uncertainty(t)) for i, t in information.among(wanted, kept).items())
+            known.update((i, uncertainty(t)) for i, t in information.between(wanted, kept).items())
         return known[feature]
 
     return relevance, between

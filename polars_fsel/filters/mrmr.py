@@ -152,7 +152,7 @@ class _Counts:
 
     def update(self, chosen: list[int], left: Array, scores: Array) -> Array:
         new, joint = chosen[-1], self._method != "mutual_info"
-        tables = self._information.between(new, left, jointly=joint)
+        tables = self._information.between([new], left, jointly=joint)[new]
         pairs = tables.coarser(self._information.target_size) if joint else tables
         pair_chance = chance_of(pairs, self._adjusted)
         self._shared[new] = np.zeros(len(self.names))

@@ -1,5 +1,6 @@
 """Keeping the top of a score table."""
 
+from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Literal, TypeAlias
 
@@ -21,13 +22,14 @@ from polars_fsel.scores.r2 import r2_score
 from polars_fsel.scores.rank import rank_score
 from polars_fsel.stats.task import Task, check_task
 from polars_fsel.tables.builder import CONSTANT, CONSTANT_TARGET, TOO_FEW
+from polars_fsel.tables.run import Score
 
 ScreenMethod: TypeAlias = Literal[
     "rank", "r2", "anova_f", "chi2", "mutual_info", "information_gain"
 ]
 
 # Each method's table, and the column that `threshold` applies to.
-_METHODS = {
+_METHODS: dict[str, tuple[Callable[..., Score], str]] = {
     "rank": (rank_score, "effect"),
     "r2": (r2_score, "r2"),
     "anova_f": (anova_score, "f"),
@@ -86,6 +88,10 @@ def screen(
         raise ArgumentError("give at least one limit: `k`, `threshold`, `alpha` or `fdr`")
     if task != "auto" and method != "rank":
         raise ArgumentError('`task` is for method="rank"; the other methods fix their own test')
+    make, column = _METHODS[method]
+    score = make(missing=missing, **({} if task == "auto" else {"task": task}))
+    if "p_value" not in score.fields and not (alpha is fdr is None):
+        raise ArgumentError(f"{method} has no p-value for `alpha` or `fdr`; use `k` or `threshold`")
     if method == "r2":
         source = resolve(
             frame, target, features, kinds=NUMERIC, target_kinds=NUMERIC, executor=executor
@@ -96,10 +102,6 @@ def screen(
         )
     source.require_target_apart()
     check_task(source, task)
-    make, column = _METHODS[method]
-    score = rank_score(source, task, missing) if method == "rank" else make(missing=missing)  # type: ignore[operator]
-    if "p_value" not in score.fields and not (alpha is fdr is None):
-        raise ArgumentError(f"{method} has no p-value for `alpha` or `fdr`; use `k` or `threshold`")
     if not source.features:
         raise no_features(source.unsuited_reasons())
     scores = score.compute(source)

@@ -74,13 +74,14 @@ def each_group(
     keys, judged = source.roles["group_by"], replace(source.with_census(census), roles={})
     used = list(dict.fromkeys([*keys, *source.features, *source.required]))
     table, counts = key_table(source, sizes), np.fromiter(sizes.values(), np.int64)
-    runs = _runs(counts, np.inf if source.is_in_memory else IN_MEMORY_CELLS / len(used))
+    most_held = np.inf if source.is_in_memory else IN_MEMORY_CELLS / len(used)
+    runs = _runs(counts, most_held)
 
     by = [col(k).fill_nan(None) if source.dtypes[k].is_float() else col(k) for k in keys]
     every = judged.map_parts(lambda part: part.select(cs.by_name(used)).with_columns(by))
     for run in runs:
         rows = every if len(runs) == 1 else every.map_parts(partial(_rows_of, table[run]))
-        if not source.is_in_memory and counts[run[0]] * len(used) > IN_MEMORY_CELLS:
+        if counts[run[0]] > most_held:
             yield table[run], rows
         else:
             with_unusable = replace(rows, target=None)
@@ -119,9 +120,10 @@ def _held_groups(
             yield table[place], replace(source, parts=(rows[span],))
 
 
-def group_numbers(source: Source, batch: Batch) -> Array:
-    """Each row's group, in a source with a `group_count`."""
-    return batch.column(source.roles["group_by"][0]).to_numpy()
+def group_numbers(batch: Batch, by: Sequence[str]) -> Array:
+    """Each row's group, given the `group_by` role of a source with a `group_count`."""
+    (name,) = by
+    return batch.column(name).to_numpy()
 
 
 def _rows_of(groups: pl.DataFrame, part: Frame) -> pl.LazyFrame:

@@ -189,9 +189,13 @@ class Source:
         del numbers[_SUMMED_COLUMNS:-_SUMMED_COLUMNS]
         integers = of_types(LONG_INTEGERS)
         keys = {name for names in self.roles.values() for name in names}
+        # A model's family, and the test that all groups get, depend on the target's values.
+        may_be_classes = for_model or "group_by" in self.roles
         return CensusReducer(
             counted=[name for name in text if name == self.target or not for_model],
-            labels=[self.target] if for_model and self.target and self.target not in text else [],
+            labels=[self.target]
+            if may_be_classes and self.target and self.target not in text
+            else [],
             integers=[] if for_model else [n for n in integers if n not in keys],
             strings=[n for n in text if type(self.dtypes[n]) is pl.String and n not in keys],
             skipped_strings=self.unsuited_text(),

@@ -13,7 +13,7 @@ from polars_fsel.stats.chi_square import chi2_test
 from polars_fsel.stats.contingency import Contingency
 from polars_fsel.tables.builder import ScoreTable
 from polars_fsel.tables.counted import fill_from_counts
-from polars_fsel.tables.expressions import COUNT, lift, of_cells, total
+from polars_fsel.tables.expressions import COUNT, check_bins, lift, of_cells, total
 from polars_fsel.tables.run import Score, lazy_if_lazy, score_table
 
 
@@ -31,7 +31,7 @@ def chi2_expr(feature: pl.Expr, target: IntoColumn, *, bins: int | None = 10) ->
     >>> df.select(pl.col("x").fsel.chi2("y")).item()
     4.0
     """
-    check_count("bins", bins, 2, optional=True)
+    check_bins(bins)
     varied = pl.max_horizontal(total("x").max(), total("y").max()) < COUNT.sum()
     statistic = pl.when(varied).then((COUNT * (lift() - 1)).sum().clip(0))
     return with_dtypes([feature, target], lambda x, y: of_cells(statistic, bins, x=x, y=y))

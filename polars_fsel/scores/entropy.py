@@ -14,7 +14,7 @@ from polars_fsel.scan.source import Source
 from polars_fsel.stats.contingency import Contingency
 from polars_fsel.tables.builder import ScoreTable
 from polars_fsel.tables.counted import fill_from_counts
-from polars_fsel.tables.expressions import COUNT, of_cells, total
+from polars_fsel.tables.expressions import COUNT, check_bins, of_cells, total
 from polars_fsel.tables.run import Score, lazy_if_lazy, score_table
 
 
@@ -38,7 +38,7 @@ def entropy_expr(feature: pl.Expr, *, bins: int | None = None, base: float = mat
     >>> pl.DataFrame({"x": [7, 7, 9, 9]}).select(pl.col("x").fsel.entropy(base=2)).item()
     1.0
     """
-    check_count("bins", bins, 2, optional=True)
+    check_bins(bins)
     unit = nats_per_unit(base)
     statistic = (COUNT * (COUNT.sum() / total("x")).log()).sum() / COUNT.sum() / unit
     return with_dtypes([feature], lambda x: of_cells(statistic, bins, x=x))

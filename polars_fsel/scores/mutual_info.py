@@ -17,7 +17,7 @@ from polars_fsel.stats.contingency import Contingency
 from polars_fsel.stats.knn import KnnEstimate, knn_information
 from polars_fsel.tables.builder import CONSTANT, CONSTANT_TARGET, NO_ROWS, TOO_FEW, ScoreTable
 from polars_fsel.tables.counted import fill_from_counts
-from polars_fsel.tables.expressions import COUNT, lift, of_cells
+from polars_fsel.tables.expressions import COUNT, check_bins, lift, of_cells
 from polars_fsel.tables.paired import fill_from_pairs
 from polars_fsel.tables.run import Score, lazy_if_lazy, score_table
 
@@ -38,7 +38,7 @@ def mutual_info_expr(
     >>> df.select(pl.col("x").fsel.mutual_info("y", base=2)).item()
     1.0
     """
-    check_count("bins", bins, 2, optional=True)
+    check_bins(bins)
     unit = nats_per_unit(base)
     statistic = (COUNT * lift().log()).sum().clip(0) / COUNT.sum() / unit
     return with_dtypes([feature, target], lambda x, y: of_cells(statistic, bins, x=x, y=y))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from concurrent.futures import Executor
-from functools import cache, partial
+from functools import partial
 from itertools import compress
 from operator import not_
 
@@ -76,18 +76,17 @@ def rank(
     """
     source = resolve(frame, target, features, group_by=group_by, executor=executor)
     check_task(source, task)
-    return score_table(frame, source, rank_score(source, task, missing))
+    return score_table(frame, source, rank_score(task, missing))
 
 
-def rank_score(source: Source, task: Task = "auto", missing: Missing = "indicator") -> Score:
-    """All the rows of `source` decide whether the target is classes, so groups get one test."""
+def rank_score(task: Task = "auto", missing: Missing = "indicator") -> Score:
     check_missing(missing)
     fields = {"test": pl.String, **dict.fromkeys(("effect", "p_value", "q_value"), pl.Float64)}
-    is_classes = cache(partial(target_is_classes, source, task))
-    return Score(fields, lambda rows: _fill(rows, is_classes(), missing), "held")
+    return Score(fields, partial(_fill, task=task, missing=missing), "held")
 
 
-def _fill(source: Source, classes: bool, missing: Missing) -> ScoreTable:
+def _fill(source: Source, task: Task, missing: Missing) -> ScoreTable:
+    classes = target_is_classes(source, task)
     categories, numbers = _by_kind(source, source.features)
     scores = None
     if classes and categories:
@@ -126,10 +125,7 @@ def _test_on_ranks(
     """`fragile` has the features, each with the groups in which its test is to be replaced."""
     source, names = scores.source, list(fragile)
     assert source.target is not None
-    rows, where = scores.rows(names), np.array([*fragile.values()])
-    before = {
-        field: scores[field][rows].copy() for field in ("effect", "test", "key", "p_value", "note")
-    }
+    where, before = np.array([*fragile.values()]), scores.copy_of(names)
     runs: Iterable[Source]
     if (height := count_rows(source)) <= EXACT_ROWS or source.group_count:
         runs = ranked(

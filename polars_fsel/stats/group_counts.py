@@ -20,7 +20,7 @@ class GroupCounter:
     ) -> None:
         """With `own_rows` a gap is left out, and the target is binned on the rows that remain."""
         self._source, self._rows, self._own_rows = source, rows, own_rows
-        self._groups = group_numbers(source, rows)
+        self._groups = group_numbers(rows, source.roles["group_by"])
         sizes = np.bincount(self._groups, minlength=source.group_count)
         self._starts = np.append(0, np.cumsum(sizes))
         # Groups of one size are sorted together, as the rows of a matrix.

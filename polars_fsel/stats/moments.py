@@ -215,35 +215,53 @@ def _tiles(batch: Batch, names: list[str], plain: bool) -> Iterator[Array]:
 def _moments(tiles: Iterator[Array], paired: Array | None, codes: Array, cells: int) -> Array:
     """The packed moments of the tiles' columns. `codes` gives each row's cell, of several."""
     sums: list[Array] = []
-    y = None if paired is None or cells > 1 else _deviations(paired[None])
-    is_plain = cells == 1 and (y is None or not math.isnan(y[1][2, 0]))
+    y = None if paired is None or cells > 1 else _Deviations.of(paired[None])
+    expects_no_gaps = cells == 1 and not (y and y.has_gaps)
     for tile in tiles:
-        if is_plain:
-            x, own = _deviations(tile)
-            if is_plain := not math.isnan(own[2].sum()):  # After one gap, expect more.
-                if y is not None:
-                    own = np.vstack([own, np.repeat(y[1][1:], len(x), axis=1), np.dot(x, y[0][0])])
-                sums.append(own[:, :, None])
-                continue
-        sums.append(_sums_by_cell(tile, paired, codes, cells))
-    packed = np.concatenate(sums, axis=1)
-    n = np.maximum(packed[0], 1)
-    if paired is not None:
-        packed[7] -= packed[2] * packed[5] / n
-    for total, squares in zip(packed[2::3], packed[3::3], strict=True):
-        np.maximum(squares - total * (offset := total / n), 0, out=squares)
-        total[:] = offset
+        if expects_no_gaps and not (x := _Deviations.of(tile)).has_gaps:
+            sums.append(x.sums(y))
+        else:
+            expects_no_gaps = False
+            sums.append(_sums_by_cell(tile, paired, codes, cells))
+
+    n, _, total, squares, *of_y = packed = np.concatenate(sums, axis=1)
+    sides, rows = [(total, squares)], np.maximum(n, 1)
+    if of_y:
+        _, y_total, y_squares, products = of_y
+        products -= total * y_total / rows
+        sides.append((y_total, y_squares))
+    for total, squares in sides:  # In place, these become the offset and the sum of squares.
+        np.maximum(squares - total * (total / rows), 0, out=squares)
+        total /= rows
     return packed
 
 
-def _deviations(tile: Array) -> tuple[Array, Array]:
-    """With d the values less their first: d; and n, that first, Σd and Σd².
+class _Deviations(NamedTuple):
+    """Of a tile's columns from their first values. This needs no Numba, but has only one cell."""
 
-    This is the inner loop of most scores. It is kept to a few calls that release the GIL.
-    """
-    d = np.subtract(tile, tile[:, :1], dtype=np.float64)
-    sums = np.full(len(d), d.shape[1]), tile[:, 0], np.einsum("ij->i", d), np.vecdot(d, d)
-    return d, np.array(sums)
+    values: Array
+    origin: Array
+    total: Array
+    squares: Array
+
+    @classmethod
+    def of(cls, tile: Array) -> "_Deviations":
+        d = np.subtract(tile, tile[:, :1], dtype=np.float64)
+        return cls(d, tile[:, 0], np.einsum("ij->i", d), np.vecdot(d, d))
+
+    @property
+    def has_gaps(self) -> bool:
+        return math.isnan(self.total.sum())
+
+    def sums(self, y: "_Deviations | None") -> Array:
+        """As `sum_by_cell` gives them, by (field, column, cell)."""
+        fields: list[Array | int] = [self.values.shape[1], self.origin, self.total, self.squares]
+        if y is not None:
+            fields += [y.origin, y.total, y.squares, np.dot(self.values, y.values[0])]
+        sums = np.empty((len(fields), len(self.values), 1))
+        for place, values in enumerate(fields):
+            sums[place, :, 0] = values
+        return sums
 
 
 def _sums_by_cell(tile: Array, paired: Array | None, codes: Array, cells: int) -> Array:

@@ -16,6 +16,7 @@ from polars_fsel.core.numerics import Array
 from polars_fsel.core.pvalues import chi2_log_p
 from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.driver import scan
+from polars_fsel.scan.groups import group_numbers
 from polars_fsel.scan.reducer import ColumnReducer
 from polars_fsel.scan.source import Source
 from polars_fsel.stats.moments import CellMoments
@@ -27,8 +28,8 @@ class _SkewnessReducer(ColumnReducer[Array]):
     """For each group: n, the mean, and the sums of squares and of cubes about it."""
 
     def __init__(self, source: Source, names: Sequence[str]) -> None:
-        super().__init__(names, source.roles.get("group_by", []))
-        self._groups = source.group_count
+        self._by, self._groups = source.roles.get("group_by", []), source.group_count
+        super().__init__(names, self._by)
 
     def empty_column(self, name: str) -> Array:
         return np.zeros((4, max(self._groups, 1)))
@@ -40,7 +41,7 @@ class _SkewnessReducer(ColumnReducer[Array]):
         codes: Array | int = 0
         total: Callable[[Array], Array] = partial(np.sum, keepdims=True)
         if self._groups:
-            codes = batch.column(self.columns[-1]).to_numpy()[kept]
+            codes = group_numbers(batch, self._by)[kept]
             total = partial(np.bincount, codes, minlength=self._groups)
         n = total(np.broadcast_to(1.0, len(values := values[kept])))
         mean = total(values) / np.maximum(n, 1)

@@ -35,6 +35,8 @@ def target_is_classes(source: Source, task: str) -> bool:
     assert target is not None
     if task != "auto" or names_classes(source.dtypes[target]):
         return task != "regression"
+    if source.census is not None and target in source.census.levels:
+        return are_class_codes(floats(source.census.levels[target]), source.census.rows)
     distinct, rows = scan(source, _LabelReducer(target, source.dtypes[target]))
     return are_class_codes(floats(distinct.values), rows)
 

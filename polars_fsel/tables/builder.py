@@ -47,10 +47,15 @@ class ScoreTable:
         return [self._index[name] for name in names]
 
     def put(self, names: Sequence[str], where: Array | None = None, **fields: Array | str) -> None:
+        """An array is by (feature, group), or the same laid flat."""
         rows = self.rows(names)
         for field, values in fields.items():
             new = self._code(values) if isinstance(values, str) else self._2d(values)
             self[field][rows] = new if where is None else np.where(where, new, self[field][rows])
+
+    def copy_of(self, names: Sequence[str]) -> dict[str, Array]:
+        """Every field of these features, as `put` takes them."""
+        return {field: values[self.rows(names)].copy() for field, values in self._values.items()}
 
     def note(self, names: Sequence[str], where: Array, text: str) -> None:
         """Note these features `where` it applies, unless they have a note already."""

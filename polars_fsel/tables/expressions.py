@@ -17,6 +17,8 @@ from polars_fsel.core.columns import (
     most_labels_expr,
     values_of,
 )
+from polars_fsel.core.errors import LimitError, check_count
+from polars_fsel.core.limits import MAX_GROUPS
 
 
 def field(name: str) -> pl.Expr:
@@ -24,11 +26,15 @@ def field(name: str) -> pl.Expr:
     return pl.element().struct.field(name)
 
 
+COUNT = field("count")
+_PACKING = 2**32  # More than any piece's number, so that two fit in one integer.
+
+
 def _struct(fields: dict[str, pl.Expr]) -> pl.Expr:
     return pl.struct(value.alias(name) for name, value in fields.items())
 
 
-def _complete_rows(**columns: Typed) -> pl.Expr:
+def complete_rows(**columns: Typed) -> pl.Expr:
     """The rows that have a value in every column, as one list of structs."""
     values = {
         name: values.cast(pl.Float64) if kind_of(dtype) == "numeric" else values_of((values, dtype))
@@ -42,7 +48,7 @@ def of_cells(statistic: pl.Expr, bins: int | None, **columns: Typed) -> pl.Expr:
 
     It is written in terms of `COUNT` and `total`. A cell may be listed in several parts.
     """
-    rows, classes = _complete_rows(**columns), {name: field(name) for name in columns}
+    rows, classes = complete_rows(**columns), {name: field(name) for name in columns}
     numbers = [name for name, (_, dtype) in columns.items() if kind_of(dtype) == "numeric"]
     finite = pl.all_horizontal(True, *(field(name).is_finite().all() for name in numbers))
     if bins is not None and numbers:
@@ -53,8 +59,8 @@ def of_cells(statistic: pl.Expr, bins: int | None, **columns: Typed) -> pl.Expr:
     # One value a row is counted several times faster than a struct.
     cell, sides = classes["x"], {"x": field("cell")}
     if bins is not None and len(numbers) == 2:
-        cell = classes["x"].cast(pl.Int64) * 2**32 + classes["y"]
-        sides = {"x": field("cell") // 2**32, "y": field("cell") % 2**32}
+        cell = classes["x"].cast(pl.Int64) * _PACKING + classes["y"]
+        sides = {"x": field("cell") // _PACKING, "y": field("cell") % _PACKING}
     elif len(columns) == 2:
         cell, sides = _struct(classes), {name: field("cell").struct.field(name) for name in columns}
     cells = rows.list.eval(cell.alias("cell").value_counts().filter(finite))
@@ -62,9 +68,6 @@ def of_cells(statistic: pl.Expr, bins: int | None, **columns: Typed) -> pl.Expr:
         sides |= {name: _bin(sides[name], bins) for name in numbers}
     cells = cells.list.eval(_struct(sides | {"count": COUNT.cast(pl.Float64)}))
     return cells.list.agg(pl.when(COUNT.len() > 0).then(statistic))
-
-
-COUNT = field("count")
 
 
 def total(*sides: str) -> pl.Expr:
@@ -92,9 +95,11 @@ def _pieces(values: pl.Expr, is_cut: pl.Expr, bins: int) -> pl.Expr:
     each value is a piece, numbered from 2 · bins.
     """
     x = pl.element()
+    # Polars evaluates both sides of a condition, so the side that is not wanted gets no rows.
     many, few = (values.head(values.len() * rows).implode() for rows in (is_cut, ~is_cut))
-    # With one more row, each quantile is the first or the last value of a bin.
+    # The two differ just for the values that equal a quantile, so their sum numbers the pieces.
     left, right = (x.bin_quantiles(bins, labels=False, right_closed=r) for r in (False, True))
+    # One more row moves Polars' quantiles from ⌊q(n − 1)⌋ to ⌊qn⌋, which is at the edge of a bin.
     pieces = many.list.concat(pl.lit(math.inf)).list.eval((left + right).head(x.len() - 1))
     own = few.list.eval(x.unique().sort().search_sorted(x) + 2 * bins)
     return pieces.explode().append(own.explode())
@@ -106,3 +111,12 @@ def _bin(piece: pl.Expr, bins: int) -> pl.Expr:
     through = count.sort_by(piece).cum_sum().gather(piece.rank("max") - 1)
     binned = bins * (2 * through - count.sum().over(piece)) // (2 * count.sum())
     return pl.when(piece < 2 * bins).then(binned).otherwise(piece)
+
+
+def check_bins(bins: int | None) -> None:
+    """An expression makes every edge, whatever the number of rows."""
+    check_count("bins", bins, 2, optional=True)
+    if bins is not None and bins > MAX_GROUPS:
+        raise LimitError(
+            f"an expression takes up to {MAX_GROUPS:,} `bins`. With None, each value is a class"
+        )
