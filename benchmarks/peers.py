@@ -231,7 +231,12 @@ def subsets(title, df, with_leaps=False):
     peers = {"R lmSubsets": partial(in_r, "lmSubsets", df, "lmSubsets(x, y)", "deviance(fit)")}
     if with_leaps:
         peers["R leaps"] = leaps(df, "exhaustive")
-    report(f"`best_subset`, {title}", partial(df.fsel.best_subset, "y"), rss_by_size, peers)
+    report(
+        f"`best_subset`, {title}",
+        partial(df.fsel.best_subset, "y", family="gaussian"),
+        rss_by_size,
+        peers,
+    )
 
 
 CORRELATED = partial(regression, 1000, 40, signals=40, rho=0.8, noise=10)

@@ -17,7 +17,7 @@ warnings.simplefilter("ignore", polars_fsel.FselWarning)
 for name, frames in TABLES.items():
     for df in frames:
         start = time.perf_counter()
-        result = df.fsel.best_subset("y")
+        result = df.fsel.best_subset("y", family="gaussian")
         seconds = time.perf_counter() - start
         print(f"{name}, {df.width - 1} columns: {seconds:.1f} s, {result.stop_reason}")
         if not result.exact:
