@@ -82,10 +82,10 @@ def lift() -> pl.Expr:
 
 def _is_cut(values: pl.Expr, bins: int) -> pl.Expr:
     """Whether a number has too many values for each to be a class."""
-    x, most = pl.element(), max(bins, MAX_LABELS)
-    many = values.head(4 * most).n_unique() > most  # If so, the first rows are enough to judge.
-    judged = values.head(pl.when(many).then(4 * most).otherwise(values.len()))
-    return judged.implode().list.agg(x.n_unique() > most_labels_expr(x).clip(bins))
+    most = max(bins, MAX_LABELS)
+    many = values.head(4 * most).n_unique() > most  # If so, no other row need be looked at.
+    unsettled = values.head(values.len() * ~many)
+    return many | (unsettled.n_unique() > most_labels_expr(unsettled).clip(bins))
 
 
 def _pieces(values: pl.Expr, is_cut: pl.Expr, bins: int) -> pl.Expr:
@@ -94,15 +94,14 @@ def _pieces(values: pl.Expr, is_cut: pl.Expr, bins: int) -> pl.Expr:
     A bin is made of whole pieces, and they are found without a sort. Unless the column `is_cut`,
     each value is a piece, numbered from 2 · bins.
     """
-    x = pl.element()
     # Polars evaluates both sides of a condition, so the side that is not wanted gets no rows.
-    many, few = (values.head(values.len() * rows).implode() for rows in (is_cut, ~is_cut))
-    # The two differ just for the values that equal a quantile, so their sum numbers the pieces.
-    left, right = (x.bin_quantiles(bins, labels=False, right_closed=r) for r in (False, True))
+    many, few = (values.head(values.len() * rows) for rows in (is_cut, ~is_cut))
     # One more row moves Polars' quantiles from ⌊q(n − 1)⌋ to ⌊qn⌋, which is at the edge of a bin.
-    pieces = many.list.concat(pl.lit(math.inf)).list.eval((left + right).head(x.len() - 1))
-    own = few.list.eval(x.unique().sort().search_sorted(x) + 2 * bins)
-    return pieces.explode().append(own.explode())
+    padded = many.append(math.inf)
+    # The two differ just for the values that equal a quantile, so their sum numbers the pieces.
+    left, right = (padded.bin_quantiles(bins, labels=False, right_closed=r) for r in (False, True))
+    own = few.unique().sort().search_sorted(few) + 2 * bins
+    return own.append(left + right).head(values.len())
 
 
 def _bin(piece: pl.Expr, bins: int) -> pl.Expr:
