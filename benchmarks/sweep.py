@@ -39,7 +39,7 @@ SHAPES = {
 FEW = [f"x{i}" for i in range(10)]
 GROUP = ((pl.col("y") * 1e4).round() % 100).alias("group")
 TWO_CLASSES = pl.col("y") > 0
-THREE_CLASSES = pl.col("y").cut([-1, 1]).cast(pl.String)
+THREE_CLASSES = (pl.col("y").clip(-1, 1).cast(pl.Int8)).cast(pl.String)
 COUNTS = (pl.col("y") / 4).exp().round()
 TIME = (pl.col("y") * 1e6 % 1).alias("time")
 
