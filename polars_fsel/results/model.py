@@ -144,7 +144,7 @@ class LinearModel(Summarised):
         [(21.0,), (3.0,)]
         """
         _refuse_frame(frame, "predict")
-        return self._family.expected(self._linear_predictors(unseen)).alias("prediction")
+        return self._family.expected(self._for_each_row(unseen)).alias("prediction")
 
     def classify(
         self, threshold: float = 0.5, *, unseen: Literal["mean", "null"] = "mean"
@@ -172,7 +172,7 @@ class LinearModel(Summarised):
                 "`threshold` is for a binomial model; this one takes the likeliest class"
             )
         else:
-            predictors = self._linear_predictors(unseen)
+            predictors = self._for_each_row(unseen)
             position = pl.concat_arr(predictors[0] * 0, *predictors).arr.arg_max()
         return position.replace_strict(range(len(self.classes)), self.classes, default=None).alias(
             "class"
@@ -309,6 +309,16 @@ class LinearModel(Summarised):
         return effect_chart(
             self.effect(term), self._labels.get(term, term), self._family.effect_label(self.target)
         )
+
+    def _for_each_row(self, unseen: str) -> list[pl.Expr]:
+        """A model that reads no column would give a `select` one row.
+
+        Only then is a repeat added, since it makes Polars hold the columns beside it.
+        """
+        predictors = self._linear_predictors(unseen)
+        if self._predictors[0].slopes or self._exposure is not None:
+            return predictors
+        return [pl.repeat(predictor, pl.len()) for predictor in predictors]
 
     def _linear_predictors(self, unseen: str = "mean") -> list[pl.Expr]:
         check_choice("unseen", unseen, ("mean", "null"))

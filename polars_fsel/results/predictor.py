@@ -30,8 +30,6 @@ class Predictor(NamedTuple):
             groups.setdefault((tuple(levels), numbers), {})[tuple(levels.values())] = slope
 
         effects = [pl.lit(self.constant, pl.Float64)]
-        if not groups:  # Only then, since a repeat beside columns makes Polars hold those.
-            effects = [pl.repeat(self.constant, pl.len(), dtype=pl.Float64)]
         for (texts, numbers), slopes in groups.items():
             effect = self._look_up(texts, slopes) if texts else pl.lit(slopes[()])
             for name, part in numbers:

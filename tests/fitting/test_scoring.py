@@ -130,3 +130,12 @@ def test_validation_has_the_metrics_of_its_folds():
     assert result.loss == approx(2 * result.metrics["log_loss"][0])
     shares = [metrics.log_loss(b["y"], [a["y"].mean()] * 100) for a, b in folds]
     assert result.baseline == approx(2 * np.mean(shares))
+
+
+@pytest.mark.parametrize("target", ["y", "g", pl.col("y") > 0])
+def test_the_empty_model_is_scored_row_by_row_and_predicts_each_row(target):
+    df = mixed()
+    model = df.fsel.fit(target, [])
+    # Any other expression makes Polars hold the columns that are beside it.
+    assert all(column.meta.is_row_separable() for column in model._for_errors())
+    assert df.select(model.predict()).height == model.score(df)["n"].item() == df.height
