@@ -7,6 +7,9 @@ import numpy as np
 import polars as pl
 import pytest
 from pytest import approx
+from sklearn.datasets import load_digits
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
 
 from tests.support import DATA, dataset, noise, textbook
 
@@ -205,3 +208,15 @@ def test_the_prior_yields_to_a_skewed_column_that_separates():
     model = df[:1000].fsel.fit("card", ["expenditure", "reports"])
     assert model.separated == ["expenditure"]
     assert model.score(df[1000:])["log_loss"][0] < 0.07
+
+
+def test_classes_that_are_only_just_not_separated():
+    # Newton's plain steps crawl here for hundreds of passes.
+    x, y = load_digits(return_X_y=True)
+    df = pl.DataFrame(x).with_columns(y=pl.Series(y).cast(str))
+    chosen = df.fsel.lasso("y")
+    x = df[chosen.columns].to_numpy()
+    weakly_penalised = LogisticRegression(C=100, solver="newton-cholesky").fit(x, y)
+    theirs = 2 * log_loss(y, weakly_penalised.predict_proba(x), normalize=False)
+    assert 0 < chosen.model.deviance < theirs
+    assert chosen.model.score(df)["accuracy"].item() > 0.97

@@ -7,6 +7,7 @@ are then a point of the dual problem, whose value bounds the optimum.
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ _DAMPING = 1e-13  # Of the curvature's diagonal. It keeps aliased columns from m
 _TOLERANCE = 1e-9  # On a crude bound for the deviance's relative error, which is far smaller.
 _ROUNDING = 1e-11  # In the deviance, for each unit of weight.
 _FIRST_RADIUS = 100
+_STUCK = 6  # rejected steps, after which a fit takes a `_Detour`
+_SHRINK = 0.1
 _SLOW = 0.5  # A step of this reach is not yet converging fast, as under separation it never will.
 
 
@@ -49,6 +52,22 @@ def not_converged() -> DataError:
     return DataError(
         "the fit did not converge. Look for extreme values in the features, weights or exposure"
     )
+
+
+@dataclass
+class _Detour:
+    """Damped steps, for a fit whose classes are only just separated, or only just not.
+
+    A row that is fitted almost perfectly has no curvature, so Newton's steps do not see it until
+    they have run into it. At a tenth of the coefficients it has curvature again. Adding a multiple
+    of that, as Levenberg and Marquardt add a diagonal, makes the steps go round such rows.
+    """
+
+    gradient: Array
+    curvature: Array
+    damping: float
+    metric: Array | None = None
+    """The curvature at the shrunken coefficients; None until a pass has found it."""
 
 
 class Newton:
@@ -92,7 +111,8 @@ class Newton:
         # What to try next, which is the step unless that has proved too bold or too timid.
         self._direction = self.step if start is None else start.ravel() - self.point
         self._length, self._stretch, self._radius = 1.0, 4.0, math.inf
-        self._passes = self._idle_passes = 0
+        self._passes = self._idle_passes = self._rejections = 0
+        self._detour: _Detour | None = None
 
     @property
     def coefficients(self) -> Array:
@@ -101,6 +121,8 @@ class Newton:
 
     def probe(self) -> Probe:
         trial = self.point + self._length * self._direction
+        if self._detour is not None and self._detour.metric is None:
+            trial = _SHRINK * self.point
         return Probe(self.terms, trial.reshape(-1, self.likelihood.outputs))
 
     def take(self, found: Derivatives) -> bool:
@@ -109,6 +131,10 @@ class Newton:
         if self._passes > _MOST_PASSES:
             raise not_converged()
         free, trial = self.free, self.point + self._length * self._direction
+        if self._detour is not None and self._detour.metric is None:
+            self._detour.metric = found.curvature[free][:, free]
+            self._steer(self._detour)
+            return False
         value = found.deviance
         gradient = found.gradient[free]
         matrix = found.curvature[free][:, free]
@@ -136,9 +162,21 @@ class Newton:
         diagonal = matrix.diagonal()
         flat = (self.factor.diagonal() ** 2 < 1e-8 * diagonal) | (diagonal < self.least)
         self.is_suspect = reach >= _SLOW or self.deviance == 0 or bool(flat.any())
+        damping = 1e-3 if self._detour is None else self._detour.damping / 4
+        self._detour = None
         if reach > 2 and not self.converged:
-            self._restrain(gradient, matrix, moved)
+            if self._rejections >= _STUCK and damping > 1e-14:
+                self._detour = _Detour(gradient, matrix, damping)
+            else:
+                if self._rejections >= _STUCK:  # The damping has died away.
+                    self._rejections = 0
+                self._restrain(gradient, matrix, moved)
         return True
+
+    def _steer(self, detour: _Detour) -> None:
+        assert detour.metric is not None
+        factor = cholesky(detour.curvature + detour.damping * detour.metric, self.least)
+        self._direction, self._length = self._solve(factor, detour.gradient), 1.0
 
     @staticmethod
     def _is_wild(decrement: float, value: float) -> bool:
@@ -152,8 +190,12 @@ class Newton:
         return step
 
     def _retreat(self) -> None:
+        self._rejections += 1
         if self.decrement == math.inf:  # Start again, from the empty model.
             self._length = 0.0
+        elif self._detour is not None:
+            self._detour.damping *= 6
+            self._steer(self._detour)
         elif self._length > 1:
             self._length, self._stretch = 1.0, max(self._stretch / 8, 2)
         else:
