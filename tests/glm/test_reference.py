@@ -220,3 +220,10 @@ def test_classes_that_are_only_just_not_separated():
     theirs = 2 * log_loss(y, weakly_penalised.predict_proba(x), normalize=False)
     assert 0 < chosen.model.deviance < theirs
     assert chosen.model.score(df)["accuracy"].item() > 0.97
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_separation_is_named_beside_a_shifted_column_without_an_intercept(seed):
+    df = noise(60, ["x", "e"], seed).with_columns(g=pl.Series(["rare"] * 2 + ["b", "c"] * 29))
+    df = df.select("g", pl.col("x") + 1e6, y=(pl.col("e") > 0) | (pl.col("g") == "rare"))
+    assert df.fsel.fit("y", ["x", "g"], intercept=False).separated

@@ -11,7 +11,7 @@ from scipy.linalg import lapack
 
 from polars_fsel.core.numerics import Array, slices
 from polars_fsel.fitting.models.glm.likelihood import Likelihood, Probe
-from polars_fsel.fitting.models.glm.newton import Newton, converge
+from polars_fsel.fitting.models.glm.newton import NEAR_FLOOR, Newton, converge
 from polars_fsel.fitting.models.glm.solver import ROUGH, Solver, is_fragile
 from polars_fsel.stats.products.design import Design
 from polars_fsel.stats.products.terms import Atom, column_names, term_names
@@ -153,7 +153,8 @@ def _separating_directions(fit: Newton) -> Array:
     assert fit.factor is not None
     matrix = fit.factor.T @ fit.factor
     scale = np.where(matrix.diagonal() > 4 * fit.least, matrix.diagonal(), np.inf) ** -0.5
-    _, vectors = linalg.eigh(matrix * scale * scale[:, None], subset_by_value=(-1, _SINGULAR))
+    matrix -= NEAR_FLOOR * np.diag(fit.least)
+    _, vectors = linalg.eigh(matrix * scale * scale[:, None], subset_by_value=(-np.inf, _SINGULAR))
     directions = vectors * np.where(scale > 0, scale, (1e20 * fit.least) ** -0.5)[:, None]
     still_moving = fit.step[fit.free, None][:, : int(fit.reach > 0.1)]
     return np.hstack([directions, still_moving])

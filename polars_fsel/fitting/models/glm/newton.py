@@ -23,6 +23,7 @@ _PATIENCE = 60  # passes
 _DAMPING = 1e-13  # Of the curvature's diagonal. It keeps aliased columns from moving.
 _TOLERANCE = 1e-9  # On a crude bound for the deviance's relative error, which is far smaller.
 _ROUNDING = 1e-11  # In the deviance, for each unit of weight.
+NEAR_FLOOR = 100  # A separated fit stalls within this multiple of its least curvature.
 _FIRST_RADIUS = 100
 _STUCK = 6  # rejected steps, after which a fit takes a `_Detour`
 _SHRINK = 0.1
@@ -159,8 +160,7 @@ class Newton:
             self._retreat()  # A start that is sure of the wrong class is slow to leave.
             return False
         self.resume(trial, value, step, decrement, reach)
-        diagonal = matrix.diagonal()
-        flat = (self.factor.diagonal() ** 2 < 1e-8 * diagonal) | (diagonal < self.least)
+        flat = self.factor.diagonal() ** 2 < 1e-8 * matrix.diagonal() + NEAR_FLOOR * self.least
         self.is_suspect = reach >= _SLOW or self.deviance == 0 or bool(flat.any())
         damping = 1e-3 if self._detour is None else self._detour.damping / 4
         self._detour = None
