@@ -5,7 +5,6 @@ from itertools import pairwise, product
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from polars_fsel.core.errors import DataError, NothingToLearn, listing, one_line_hint
 from polars_fsel.core.numerics import EPSILON, Array
@@ -15,6 +14,7 @@ from polars_fsel.stats.products.terms import (
     VALUE,
     Atom,
     Expansion,
+    Key,
     Term,
     Variable,
     key_of,
@@ -69,15 +69,17 @@ class Design:
             self.columns += cells if len(term) == 1 else [c for c in cells if self._occurs(c)]
             stops.append(len(self.columns))
         keys = [*map(key_of, self.columns), self._target()]
-        self._map = linear_map(keys, self._expansion, index)
-        matrix = factor @ self._map
-        self.averages = np.array(self._raw_means) @ self._map
+        self.to_raw = linear_map(keys, self._expansion, index)
+        """By (raw column, model column), before the means are taken off. The target is last."""
+        matrix = factor @ self.to_raw
+        self.averages = np.array(self._raw_means) @ self.to_raw
         self.means = self.averages * self.intercept  # What is taken off each column.
         if self.intercept:
             matrix -= np.outer(self.means, factor[:, self._one]).T
 
         squares = products.squares if products.whole_squares is None else products.whole_squares
-        sizes = np.sqrt(squares) @ abs(self._map)
+        self.raw_sizes = np.sqrt(squares)
+        sizes = self.raw_sizes @ abs(self.to_raw)
         rounding = [sum([self._rounding.get(atom, 0) for atom in key]) for key in keys]
         every = np.arange(len(keys))
         spans = [every[start:stop] for start, stop in pairwise(stops)]
@@ -90,19 +92,17 @@ class Design:
 
     def project(self, raw: Array) -> Array:
         """Other rows' raw columns as model columns. An unseen level takes the mean effect."""
-        return np.asarray(raw @ self._map - np.outer(raw[:, self._one], self.means))
+        return np.asarray(raw @ self.to_raw - np.outer(raw[:, self._one], self.means))
 
-    def raw_weights(self, columns: Array, weights: Array) -> Array:
-        """A weighted sum of model columns, as weights on the raw columns."""
-        every = np.zeros(len(self.means))
-        every[columns] = weights
-        raw = self._map @ every
-        raw[self._one] -= self.means @ every
-        return np.asarray(raw)
-
-    def parts_of(self, columns: Array) -> tuple[sparse.csr_array, Array]:
-        """The map from raw columns to these model columns, and the means to take off."""
-        return self._map[:, columns].tocsr(), self.means[columns]
+    def raw_weights(self, columns: Array, weights: Array) -> tuple[list[Key], Array]:
+        """Sums of model columns, with weights by (column, sum), as sums of the raw ones in them."""
+        starts, parts = self.to_raw.indptr, self.to_raw
+        entries = np.concatenate([np.arange(starts[c], starts[c + 1]) for c in columns.tolist()])
+        of_entry = np.repeat(weights, np.diff(starts)[columns], axis=0) * parts.data[entries, None]
+        used, places = np.unique(np.append(parts.indices[entries], self._one), return_inverse=True)
+        raw = np.zeros((len(used), weights.shape[1]))
+        np.add.at(raw, places, np.vstack([of_entry, -self.means[columns] @ weights]))
+        return [self.products.keys[index] for index in used.tolist()], raw
 
     def _occurs(self, atoms: Sequence[Atom]) -> bool:
         position = self.products.index.get(key_of([atom for atom in atoms if atom[1] != VALUE]))

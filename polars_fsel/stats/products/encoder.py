@@ -1,7 +1,9 @@
 """From a batch of rows to raw columns: numbers less their origins, flags for gaps, and levels."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
@@ -18,7 +20,8 @@ from polars_fsel.stats.origins import fill_origins, ones_and_deviations, zero_ga
 from polars_fsel.stats.products.terms import ONE, VALUE, Atom, Key, ModelSpec, key_of
 
 
-class RawColumns(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class RawColumns:
     """Times the square root of the weights. Those with a level in them are sparse."""
 
     dense_keys: list[Key]  # The first is ONE.
@@ -26,13 +29,25 @@ class RawColumns(NamedTuple):
     sparse_keys: list[Key]
     sparse: sparse.csr_array | None  # by (row, column)
 
-    def combined(self, weights: Array, index: Mapping[Key, int]) -> Array:
-        """By (sum, row), from weights by (sum, place in `index`). Other columns count as 0."""
-        padded = np.pad(weights, ((0, 0), (0, 1)))
-        sums = padded[:, [index.get(key, -1) for key in self.dense_keys]] @ self.dense
-        if self.sparse is not None:
-            sums += (self.sparse @ padded[:, [index.get(key, -1) for key in self.sparse_keys]].T).T
+    @cached_property
+    def _places(self) -> dict[Key, int]:
+        return {key: place for place, key in enumerate(self.dense_keys + self.sparse_keys)}
+
+    def combined(self, keys: Sequence[Key], weights: Array) -> Array:
+        """By (row, sum), from weights by (key, sum). A column that these rows lack is all 0."""
+        places = np.array([self._places.get(key, -1) for key in keys], np.intp)
+        is_sparse = places >= len(self.dense)
+        is_dense = (places >= 0) & ~is_sparse
+        sums = self.dense[places[is_dense]].T @ weights[is_dense]
+        if self.sparse is not None and is_sparse.any():
+            of_levels = np.zeros((len(self.sparse_keys), weights.shape[1]))
+            of_levels[places[is_sparse] - len(self.dense)] = weights[is_sparse]
+            sums += self.sparse @ of_levels
         return np.asarray(sums)
+
+    def row(self, row: int) -> "RawColumns":
+        levels = None if self.sparse is None else self.sparse[[row]]
+        return replace(self, dense=self.dense[:, [row]], sparse=levels)
 
     def to_rows(self, index: Mapping[Key, int]) -> Array:
         """One dense array by (row, column), with the columns where `index` puts them."""

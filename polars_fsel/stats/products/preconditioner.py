@@ -1,5 +1,6 @@
 """The change of basis through which rows are read again, when one scan has lost digits."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +37,6 @@ class Preconditioner(NamedTuple):
             values -= (levels @ self.slopes[places]).T
             keys = [key for key in self.sparse if key != ONE]  # That one is among the dense.
             local = self.local[places][:, [self.sparse[key] for key in keys]]
-            columns = columns._replace(sparse_keys=keys, sparse=levels @ local)
+            columns = replace(columns, sparse_keys=keys, sparse=levels @ local)
         blas.dtrsm(1, self.triangle, values.T, side=1, overwrite_b=True)
-        return columns._replace(dense_keys=[ONE, *self.dense], dense=out)
+        return replace(columns, dense_keys=[ONE, *self.dense], dense=out)

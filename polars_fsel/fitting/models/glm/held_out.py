@@ -71,7 +71,7 @@ class HeldOutRows:
         self._passes = Passes(
             blocks, partial(_RawEncoder, blocks.source, design, family), n, hold=hold
         )
-        self._to_raw = design.parts_of(np.arange(len(design.columns)))[0]
+        self._to_raw = design.to_raw[:, :-1]
 
     def deviances(self, models: Sequence[tuple[Sequence[int], Array]]) -> Array:
         """Of terms with their coefficients, in one pass."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from polars_fsel.scan.reducer import TaskReducer
 from polars_fsel.stats.families import Family
 from polars_fsel.stats.metrics import ErrorReducer, ErrorSums
 from polars_fsel.stats.products.design import Design
-from polars_fsel.stats.products.terms import Term
+from polars_fsel.stats.products.terms import Key, Term
 
 
 class FoldModel(NamedTuple):
@@ -23,18 +24,18 @@ class FoldModel(NamedTuple):
     blocks: list[str]
     """The labels of its test rows."""
     terms: list[Term]
-    residual: Array
-    unseen: Array
-    """1 for each level that its terms did not meet in training."""
+    residual: tuple[list[Key], Array]
+    unseen: list[Key]
+    """The levels that its terms did not meet in training."""
 
     @classmethod
     def of(cls, design: Design, fit: LeastSquaresFit, blocks: list[str]) -> "FoldModel":
         products, terms = design.products, [design.terms[term] for term in fit.terms]
-        columns = np.append(design.problem.columns(fit.terms)[fit.qr.basis], -1)
-        residual = design.raw_weights(columns, np.append(-fit.qr.coefficients(), 1))
+        columns = np.append(design.problem.columns(fit.terms)[fit.qr.basis], len(design.columns))
+        residual = design.raw_weights(columns, np.append(-fit.qr.coefficients(), 1)[:, None])
         texts = {term[0] for term in terms if products.spec.variables[term[0]].text}
-        is_level = [len(key) == 1 and key[0][0] in texts for key in products.keys]
-        return cls(blocks, terms, residual, 1.0 * (products.squares == 0) * is_level)
+        absent = compress(products.keys, products.squares == 0)
+        return cls(blocks, terms, residual, [k for k in absent if len(k) == 1 and k[0][0] in texts])
 
 
 class FoldErrorReducer(TaskReducer[dict[int, ErrorSums], dict[int, ErrorSums]]):
@@ -43,7 +44,7 @@ class FoldErrorReducer(TaskReducer[dict[int, ErrorSums], dict[int, ErrorSums]]):
     ) -> None:
         used = {term for model in models for term in model.terms}
         self._encoder, self._origins = rows.encoder(design, [t for t in design.terms if t in used])
-        self._splitter, self._index, self._models = rows.splitter, design.products.index, models
+        self._splitter, self._models = rows.splitter, models
         self._errors = ErrorReducer(rows.source, family, [])
         self._fold_of = {label: fold for fold, model in enumerate(models) for label in model.blocks}
         self.columns = [*self._encoder.columns, *self._errors.columns, *rows.splitter.columns]
@@ -60,8 +61,8 @@ class FoldErrorReducer(TaskReducer[dict[int, ErrorSums], dict[int, ErrorSums]]):
 
     def _reduce_piece(self, fold: int, rows: Batch) -> dict[int, ErrorSums]:
         model, raw = self._models[fold], self._encoder.encode(rows, self._origins)
-        both = np.array([model.residual, model.unseen])
-        residuals, unseen = raw.combined(both, self._index) / raw.dense[0]
+        residuals = raw.combined(*model.residual)[:, 0] / raw.dense[0]
+        unseen = raw.combined(model.unseen, np.ones((len(model.unseen), 1)))[:, 0]
         fitted = self._errors.outcomes(rows) - residuals
         return {fold: self._errors.of(rows, fitted[None], unseen > 0)}
 

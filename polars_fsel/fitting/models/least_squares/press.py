@@ -6,7 +6,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from polars_fsel.core.errors import reordered
 from polars_fsel.core.numerics import Array
@@ -16,8 +15,8 @@ from polars_fsel.scan.reducer import TaskReducer
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.splitters import Splitter, is_fitted
 from polars_fsel.stats.products.design import Design
-from polars_fsel.stats.products.encoder import BatchEncoder
-from polars_fsel.stats.products.terms import VALUE, Key, Term, linear_map
+from polars_fsel.stats.products.encoder import BatchEncoder, RawColumns
+from polars_fsel.stats.products.terms import VALUE, Term
 
 _PIECE_CELLS = 1_250_000
 
@@ -41,82 +40,80 @@ def press(rows: TrainingRows, design: Design, models: Sequence[Sequence[int]]) -
     reducer = _PressReducer(rows._replace(splitter=splitter), design, models)
     errors, with_target = scan(rows.source, reducer)
     # These must be the rows that were fitted, and then have the same products with the target.
-    columns, norms = design.problem.matrix[:, reducer.used], design.problem.norms[reducer.used]
-    slack = 1e-6 * norms * norms[-1] + design.problem.noise[reducer.used] * norms[-1]
-    if splitter.by_position and (np.abs(with_target - columns[:, -1] @ columns) > slack).any():
+    expected = design.problem.matrix[:, -1] @ design.products.factor
+    slack = design.raw_sizes * (1e-6 * design.problem.norms[-1] + design.problem.noise[-1])
+    read = with_target != 0
+    if splitter.by_position and (np.abs(with_target - expected) > slack)[read].any():
         raise reordered()
     return errors
 
 
 class _PressReducer(TaskReducer[tuple[Array, Array], tuple[Array, Array]]):
-    """Each model's PRESS, and the product of each model column in use with the target."""
+    """Each model's PRESS, and the product of each raw column that is read with the target."""
 
     def __init__(self, rows: TrainingRows, design: Design, models: Sequence[Sequence[int]]) -> None:
-        terms, products = sorted({term for model in models for term in model}), design.products
-        target = len(design.problem.norms) - 1
-        self.used = np.append(np.unique(design.problem.columns(terms)), target)
+        terms = sorted({term for model in models for term in model})
         self._encoder, self._origins = rows.encoder(design, [design.terms[term] for term in terms])
         self._splitter = splitter = rows.splitter
-        self._index, (self._to_model, self._means) = products.index, design.parts_of(self.used)
-        self._models = [_LeaveOneOut(design, model, self.used) for model in models]
+        self._index, self._models = design.products.index, [_LeaveOneOut(design, m) for m in models]
+        self._target = design.raw_weights(np.array([len(design.columns)]), np.ones((1, 1)))
+        self._width = int(design.problem.widths[terms].sum()) + 1
         self.columns = [*self._encoder.columns, *splitter.columns]
         self.needs_positions = splitter.by_position
 
     def empty(self) -> tuple[Array, Array]:
-        return np.zeros(len(self._models)), np.zeros(len(self.used))
+        return np.zeros(len(self._models)), np.zeros(len(self._index))
 
     def tasks(
         self, batch: Batch, total: tuple[Array, Array]
     ) -> Iterator[Callable[[], tuple[Array, Array]]]:
-        step = min(max(_PIECE_CELLS // len(self.used), 64), 20_000)
+        step = min(max(_PIECE_CELLS // self._width, 64), 20_000)
         for label, rows in self._splitter.partition(batch):
             for piece in rows.pieces(step) if is_fitted(label) else ():
                 yield partial(self._reduce_piece, piece)
 
     def _reduce_piece(self, piece: Batch) -> tuple[Array, Array]:
         raw = self._encoder.encode(piece, self._origins)
-        root_weights = raw.dense[0]
-        x = self._map(raw.dense_keys) @ raw.dense - np.outer(self._means, root_weights)
-        if raw.sparse is not None:
-            x += (self._map(raw.sparse_keys) @ raw.sparse.T).toarray()
-        return np.array([model.errors(x, root_weights**2) for model in self._models]), x @ x[-1]
-
-    def _map(self, keys: list[Key]) -> sparse.csc_array:
-        """From these raw columns to the model columns in use. An unknown one counts for nothing."""
-        return linear_map(keys, {}, self._index).T.dot(self._to_model).T
+        y, with_target = raw.combined(*self._target)[:, 0], np.zeros(len(self._index))
+        products = np.append(raw.dense @ y, [] if raw.sparse is None else y @ raw.sparse)
+        for key, product in zip(raw.dense_keys + raw.sparse_keys, products, strict=True):
+            if key in self._index:
+                with_target[self._index[key]] = product
+        return np.array([model.errors(raw) for model in self._models]), with_target
 
     def merge(self, total: tuple[Array, Array], later: tuple[Array, Array]) -> tuple[Array, Array]:
         return total[0] + later[0], total[1] + later[1]
 
 
 class _LeaveOneOut:
-    def __init__(self, design: Design, terms: Sequence[int], used: Array) -> None:
-        qr, every = design.problem.fit(terms), design.problem.columns(terms)
-        self.design, self.perfect = design, qr.rss == 0
-        self.columns = every[qr.basis]
-        self.places = np.searchsorted(used, self.columns)
+    def __init__(self, design: Design, terms: Sequence[int]) -> None:
+        qr, self.every = design.problem.fit(terms), design.problem.columns(terms)
+        self.design, self.terms, self.perfect = design, terms, qr.rss == 0
+        self.columns = self.every[qr.basis]
         self.slopes, self.root = qr.coefficients(), qr.inverse()
         self.defined = qr.rank + design.intercept < design.n
-        self.used, self.terms = used, terms
+        # Sums of raw columns, which keep levels sparse: the whitened columns, and the residual.
+        weights = np.eye(qr.rank + 1)
+        weights[:-1] = np.column_stack([self.root, -self.slopes])
+        self.sums = design.raw_weights(np.append(self.columns, len(design.columns)), weights)
 
-    def errors(self, columns: Array, weights: Array) -> float:
+    def errors(self, raw: RawColumns) -> float:
         if not self.defined:
             return np.nan
-        x, y = columns[self.places], columns[-1]
-        whitened = self.root.T @ x
-        slack = 1 - np.einsum("ij,ij->j", whitened, whitened)
+        sums, weights = raw.combined(*self.sums), raw.dense[0] ** 2
+        slack = 1 - np.einsum("ij,ij->i", sums[:, :-1], sums[:, :-1])
         slack -= weights / self.design.weight * self.design.intercept
         alone = slack < 1e-10
-        errors = (y - self.slopes @ x) * (not self.perfect) / np.where(alone, 1, slack)
-        for row in np.flatnonzero(alone):
-            errors[row] = self._alone(columns[:, row], weights[row]) * weights[row] ** 0.5
+        errors = sums[:, -1] * (not self.perfect) / np.where(alone, 1, slack)
+        for row in np.flatnonzero(alone).tolist():
+            errors[row] = self._alone(raw.row(row), weights[row]) * weights[row] ** 0.5
         return float(errors @ errors)
 
-    def _alone(self, weighted: Array, weight: float) -> float:
+    def _alone(self, raw: RawColumns, weight: float) -> float:
         """The error of a row of leverage 1, predicted as a model without it would."""
-        design = self.design
+        design, used = self.design, np.append(self.every, len(self.design.columns))
         row = np.zeros(len(design.means))
-        row[self.used] = weighted / weight**0.5
+        row[used] = raw.combined(*design.raw_weights(used, np.eye(len(used))))[0] / weight**0.5
         new = row + design.means
         for term in self.terms:
             columns = self._lone_indicators(term, new, weight)
