@@ -357,6 +357,18 @@ def test_a_share_is_held_out_whatever_order_the_rows_come_in(options):
         assert (model.rss > 1e9) != (model.criteria["validation"] > 1e7)
 
 
+@pytest.mark.parametrize("shift", [1e6, 1e9])
+def test_press_with_rows_of_leverage_one_beside_a_column_far_from_zero(shift):
+    rng = np.random.default_rng(0)
+    a = np.round(rng.normal(size=100) * 64) / 64  # Shifting these loses no digit.
+    g, spike = [*"uvwxyz", *rng.choice(list("abcd"), 94)], (np.arange(100) == 9) * 2.5
+    df = pl.DataFrame({"spike": spike, "a": a, "g": g, "y": 2 * a + rng.normal(size=100)})
+    refits = (df.filter(pl.int_range(100) != row).fsel.fit("y") for row in range(100))
+    errors = [df["y"][row] - predictions(m, df[row])[0] for row, m in enumerate(refits)]
+    far = df.with_columns(pl.col("a") + shift).fsel.fit("y", criteria=["press"], intercept=False)
+    assert far.criteria["press"] == approx(np.square(errors).sum(), rel=1e-4)
+
+
 def test_press_leaves_out_the_held_out_share():
     df = noise(200, "xy")
     held = pl.select(

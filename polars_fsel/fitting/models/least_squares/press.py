@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_fsel.core.errors import reordered
-from polars_fsel.core.numerics import Array
+from polars_fsel.core.numerics import EPSILON, Array
 from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.driver import scan
 from polars_fsel.scan.reducer import TaskReducer
@@ -92,6 +92,9 @@ class _LeaveOneOut:
         self.columns = self.every[qr.basis]
         self.slopes, self.root = qr.coefficients(), qr.inverse()
         self.defined = qr.rank + design.intercept < design.n
+        # A leverage is known only as well as the columns' condition number allows.
+        condition = (design.problem.norms[self.columns] @ np.abs(self.root)).max(initial=0)
+        self.rounding = 1e-10 + 4 * EPSILON * condition
         # Sums of raw columns, which keep levels sparse: the whitened columns, and the residual.
         weights = np.eye(qr.rank + 1)
         weights[:-1] = np.column_stack([self.root, -self.slopes])
@@ -103,7 +106,7 @@ class _LeaveOneOut:
         sums, weights = raw.combined(*self.sums), raw.dense[0] ** 2
         slack = 1 - np.einsum("ij,ij->i", sums[:, :-1], sums[:, :-1])
         slack -= weights / self.design.weight * self.design.intercept
-        alone = slack < 1e-10
+        alone = slack < self.rounding
         errors = sums[:, -1] * (not self.perfect) / np.where(alone, 1, slack)
         for row in np.flatnonzero(alone).tolist():
             errors[row] = self._alone(raw.row(row), weights[row]) * weights[row] ** 0.5
@@ -122,11 +125,15 @@ class _LeaveOneOut:
             new[columns] = others / (design.weight - weight)
         x, new = row[self.columns], (new - design.means)[self.columns]
         error = row[-1] - self.slopes @ new
+        whitened = self.root.T @ x
+        reach = whitened @ (self.root.T @ new) + design.intercept / design.weight
+        if abs(reach) * weight < self.rounding:  # The other rows determine this prediction.
+            return float(error)
         # Without the row, the last column that it alone determined would be aliased.
-        loose = self.root @ (self.root.T @ x)
-        size = np.abs(loose) * design.problem.norms[self.columns]
-        last = np.flatnonzero(size > 1e-7 * size.max())[-1]
-        reach = loose @ new + design.intercept / design.weight
+        loose = self.root @ whitened
+        is_real = np.abs(loose) > self.rounding * np.abs(self.root).sum(axis=1) / weight**0.5
+        size = np.abs(loose) * design.problem.norms[self.columns] * is_real
+        last = np.flatnonzero(size >= 1e-7 * size.max())[-1]
         return float(error + self.slopes[last] / loose[last] * reach)
 
     def _lone_indicators(self, term: int, row: Array, weight: float) -> list[int]:
