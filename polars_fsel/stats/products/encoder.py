@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from typing import NamedTuple
@@ -45,9 +45,14 @@ class RawColumns:
             sums += self.sparse @ of_levels
         return np.asarray(sums)
 
-    def row(self, row: int) -> "RawColumns":
-        levels = None if self.sparse is None else self.sparse[[row]]
-        return replace(self, dense=self.dense[:, [row]], sparse=levels)
+    def products_with(self, vector: Array, index: Mapping[Key, int]) -> Array:
+        """Each column's product with a vector, where `index` puts it. Others are left out."""
+        own = np.append(self.dense @ vector, [] if self.sparse is None else vector @ self.sparse)
+        products = np.zeros(len(index))
+        for key, place in self._places.items():
+            if key in index:
+                products[index[key]] = own[place]
+        return products
 
     def to_rows(self, index: Mapping[Key, int]) -> Array:
         """One dense array by (row, column), with the columns where `index` puts them."""

@@ -74,11 +74,7 @@ class _PressReducer(TaskReducer[tuple[Array, Array], tuple[Array, Array]]):
 
     def _reduce_piece(self, piece: Batch) -> tuple[Array, Array]:
         raw = self._encoder.encode(piece, self._origins)
-        y, with_target = raw.combined(*self._target)[:, 0], np.zeros(len(self._index))
-        products = np.append(raw.dense @ y, [] if raw.sparse is None else y @ raw.sparse)
-        for key, product in zip(raw.dense_keys + raw.sparse_keys, products, strict=True):
-            if key in self._index:
-                with_target[self._index[key]] = product
+        with_target = raw.products_with(raw.combined(*self._target)[:, 0], self._index)
         return np.array([model.errors(raw) for model in self._models]), with_target
 
     def merge(self, total: tuple[Array, Array], later: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -87,9 +83,9 @@ class _PressReducer(TaskReducer[tuple[Array, Array], tuple[Array, Array]]):
 
 class _LeaveOneOut:
     def __init__(self, design: Design, terms: Sequence[int]) -> None:
-        qr, self.every = design.problem.fit(terms), design.problem.columns(terms)
+        qr = design.problem.fit(terms)
         self.design, self.terms, self.perfect = design, terms, qr.rss == 0
-        self.columns = self.every[qr.basis]
+        self.columns = design.problem.columns(terms)[qr.basis]
         self.slopes, self.root = qr.coefficients(), qr.inverse()
         self.defined = qr.rank + design.intercept < design.n
         # A leverage is known only as well as the columns' condition number allows.
@@ -109,14 +105,14 @@ class _LeaveOneOut:
         alone = slack < self.rounding
         errors = sums[:, -1] * (not self.perfect) / np.where(alone, 1, slack)
         for row in np.flatnonzero(alone).tolist():
-            errors[row] = self._alone(raw.row(row), weights[row]) * weights[row] ** 0.5
+            own = raw.products_with(np.eye(1, len(weights), row)[0], self.design.products.index)
+            errors[row] = self._alone(own, weights[row]) * weights[row] ** 0.5
         return float(errors @ errors)
 
-    def _alone(self, raw: RawColumns, weight: float) -> float:
+    def _alone(self, raw: Array, weight: float) -> float:
         """The error of a row of leverage 1, predicted as a model without it would."""
-        design, used = self.design, np.append(self.every, len(self.design.columns))
-        row = np.zeros(len(design.means))
-        row[used] = raw.combined(*design.raw_weights(used, np.eye(len(used))))[0] / weight**0.5
+        design = self.design
+        row = design.project(raw[None])[0] / weight**0.5
         new = row + design.means
         for term in self.terms:
             columns = self._lone_indicators(term, new, weight)
