@@ -69,8 +69,7 @@ class Contingency:
         cells, counts = map(np.concatenate, zip(*filled, strict=True))
         table = np.repeat(np.arange(len(filled)), [len(own) for own, _ in filled])
         x, y = np.divmod(cells, np.array([one.width for one in tables], np.int64)[table])
-        kept = (x > 0) & (y > 0) if skip_missing else slice(None)
-        return cls(len(tables), table[kept], x[kept], y[kept], counts[kept])
+        return cls(len(tables), *_kept(table, x, y, counts, skip_missing))
 
     @classmethod
     def of_groups(cls, stacked: CountTable, count: int, *, skip_missing: bool) -> "Contingency":
@@ -78,8 +77,7 @@ class Contingency:
         cells, counts = _filled_cells(stacked.counts)
         height = stacked.counts.shape[-1] // stacked.width // count
         table, x, y = np.unravel_index(cells, (count, height, stacked.width))
-        kept = (x > 0) & (y > 0) if skip_missing else slice(None)
-        return cls(count, table[kept], x[kept], y[kept], counts[kept])
+        return cls(count, *_kept(table, x, y, counts, skip_missing))
 
     def coarser(self, divisor: int) -> "Contingency":
         """The tables with each run of `divisor` columns merged."""
@@ -134,3 +132,10 @@ def _filled_cells(flat: Counts) -> tuple[Array, Array]:
     if not isinstance(flat, np.ndarray):
         return flat.indices, flat.data
     return (cells := flat.nonzero()[0]), flat[cells]
+
+
+def _kept(
+    table: Array, x: Array, y: Array, counts: Array, skip_missing: bool
+) -> tuple[Array, Array, Array, Array]:
+    kept = (x > 0) & (y > 0) if skip_missing else slice(None)
+    return table[kept], x[kept], y[kept], counts[kept]
