@@ -1,13 +1,13 @@
 """From raw columns to the columns of a model: centred, with gaps filled and a reference level."""
 
 from collections.abc import Sequence
-from itertools import pairwise, product
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from polars_fsel.core.errors import DataError, NothingToLearn, listing, one_line_hint
-from polars_fsel.core.numerics import EPSILON, Array
+from polars_fsel.core.numerics import EPSILON, Array, slices
 from polars_fsel.stats.products.cross_products import CrossProducts
 from polars_fsel.stats.products.terms import (
     ONE,
@@ -63,11 +63,12 @@ class Design:
         """Of a text target. The last is fitted as 1."""
 
         self.columns: list[Sequence[Atom]] = []
-        stops = [0]
+        widths = []
         for term in terms:
             cells = product(*(self.codings[name].atoms for name in term))
-            self.columns += cells if len(term) == 1 else [c for c in cells if self._occurs(c)]
-            stops.append(len(self.columns))
+            own = [cell for cell in cells if len(term) == 1 or self._occurs(cell)]
+            self.columns += own
+            widths.append(len(own))
         keys = [*map(key_of, self.columns), self._target()]
         self.to_raw = linear_map(keys, self._expansion, index)
         """By (raw column, model column), before the means are taken off. The target is last."""
@@ -82,7 +83,7 @@ class Design:
         sizes = self.raw_sizes @ abs(self.to_raw)
         rounding = [sum([self._rounding.get(atom, 0) for atom in key]) for key in keys]
         every = np.arange(len(keys))
-        spans = [every[start:stop] for start, stop in pairwise(stops)]
+        spans = [every[span] for span in slices(widths)]
         self.problem = LeastSquaresProblem(matrix, sizes * (_COMPUTED + np.array(rounding)), spans)
 
     @property
