@@ -66,10 +66,9 @@ def are_class_codes(distinct: Array, rows: int) -> bool:
     return are_labels(distinct, rows) and (len(distinct) <= MAX_ANY_CODES or bool(unbroken))
 
 
-def most_labels_expr(values: pl.Expr) -> pl.Expr:
-    """How many distinct values these may have and still be labels, as `are_labels` decides it."""
-    most = (values.len() // ROWS_PER_LABEL).clip(upper_bound=MAX_LABELS)
-    return most * (values == values.floor()).all()
+def most_labels_expr(rows: pl.Expr) -> pl.Expr:
+    """How many distinct whole numbers so many rows may have as labels, as in `are_labels`."""
+    return (rows // ROWS_PER_LABEL).clip(upper_bound=MAX_LABELS)
 
 
 def require_kind(name: str, dtype: pl.DataType, kinds: Sequence[Kind], role: str) -> None:

@@ -6,6 +6,7 @@ on that list, once.
 """
 
 import math
+from functools import lru_cache
 
 import polars as pl
 
@@ -48,26 +49,41 @@ def of_cells(statistic: pl.Expr, bins: int | None, **columns: Typed) -> pl.Expr:
 
     It is written in terms of `COUNT` and `total`. A cell may be listed in several parts.
     """
-    rows, classes = complete_rows(**columns), {name: field(name) for name in columns}
-    numbers = [name for name, (_, dtype) in columns.items() if kind_of(dtype) == "numeric"]
-    finite = pl.all_horizontal(True, *(field(name).is_finite().all() for name in numbers))
-    if bins is not None and numbers:
-        cut = {f"cut_{name}": _is_cut(field(name), bins) for name in numbers}
-        rows = rows.list.eval(_struct(classes | cut))
-        classes |= {n: _pieces(field(n), field(f"cut_{n}").any(), bins) for n in numbers}
+    numbers = tuple(name for name, (_, dtype) in columns.items() if kind_of(dtype) == "numeric")
+    cells = complete_rows(**columns)
+    for stage in _counting(tuple(columns), numbers, bins):
+        cells = cells.list.eval(stage)
+    return in_parallel(cells.list.agg(pl.when(COUNT.len() > 0).then(statistic)))
+
+
+def in_parallel(score: pl.Expr) -> pl.Expr:
+    """The same single value. The streaming engine would score one column after another, but it
+    leaves medians to the in-memory engine, which uses all the threads."""
+    return score.median()
+
+
+@lru_cache(maxsize=64)  # A selector asks for the same stages once for each column.
+def _counting(names: tuple[str, ...], numbers: tuple[str, ...], bins: int | None) -> list[pl.Expr]:
+    """The stages from rows to cells, each with its classes and its count."""
+    binned = {} if bins is None else dict.fromkeys(numbers, bins)
+    classes = {n: _pieces(field(n), binned[n]) if n in binned else field(n) for n in names}
 
     # One value a row is counted several times faster than a struct.
     cell, sides = classes["x"], {"x": field("cell")}
-    if bins is not None and len(numbers) == 2:
-        cell = classes["x"].cast(pl.Int64) * _PACKING + classes["y"]
+    if len(binned) == 2:
+        cell = classes["x"].cast(pl.UInt64) * _PACKING + classes["y"]
         sides = {"x": field("cell") // _PACKING, "y": field("cell") % _PACKING}
-    elif len(columns) == 2:
-        cell, sides = _struct(classes), {name: field("cell").struct.field(name) for name in columns}
-    cells = rows.list.eval(cell.alias("cell").value_counts().filter(finite))
-    if bins is not None:
-        sides |= {name: _bin(sides[name], bins) for name in numbers}
-    cells = cells.list.eval(_struct(sides | {"count": COUNT.cast(pl.Float64)}))
-    return cells.list.agg(pl.when(COUNT.len() > 0).then(statistic))
+    elif len(names) == 2:
+        cell, sides = _struct(classes), {name: field("cell").struct.field(name) for name in names}
+    finite = pl.all_horizontal(True, *((field(name) * 0).sum() == 0 for name in numbers))
+    stages = [
+        cell.alias("cell").value_counts().filter(finite),
+        _struct(sides | {"count": COUNT.cast(pl.Float64)}),
+    ]
+    if binned:
+        merged = {n: _bin(field(n), binned[n]) if n in binned else field(n) for n in names}
+        stages.append(_struct(merged | {"count": COUNT}))
+    return stages
 
 
 def total(*sides: str) -> pl.Expr:
@@ -80,36 +96,33 @@ def lift() -> pl.Expr:
     return total("x", "y") * COUNT.sum() / (total("x") * total("y"))
 
 
-def _is_cut(values: pl.Expr, bins: int) -> pl.Expr:
-    """Whether a number has too many values for each to be a class."""
-    most = max(bins, MAX_LABELS)
-    many = values.head(4 * most).n_unique() > most  # If so, no other row need be looked at.
-    unsettled = values.head(values.len() * ~many)
-    return many | (unsettled.n_unique() > most_labels_expr(unsettled).clip(bins))
+def _pieces(values: pl.Expr, bins: int) -> pl.Expr:
+    """Number the pieces of a column in order, so that each bin is made of whole pieces.
 
-
-def _pieces(values: pl.Expr, is_cut: pl.Expr, bins: int) -> pl.Expr:
-    """Each value's piece of the column: the values that equal a quantile, or lie between two.
-
-    A bin is made of whole pieces, and they are found without a sort. Unless the column `is_cut`,
-    each value is a piece, numbered from 2 · bins.
+    If the first rows show too many values for each to be a class, a piece is the values that equal
+    a quantile, or lie between two, which needs no sort. Otherwise each value is a piece, numbered
+    from 2 · bins, and odd if it has a fraction.
     """
+    most = max(bins, MAX_LABELS)
+    is_many = values.head(16 * most).n_unique() > most
     # Polars evaluates both sides of a condition, so the side that is not wanted gets no rows.
-    many, few = (values.head(values.len() * rows) for rows in (is_cut, ~is_cut))
+    many, few = (values.head(values.len() * rows) for rows in (is_many, ~is_many))
     # One more row moves Polars' quantiles from ⌊q(n − 1)⌋ to ⌊qn⌋, which is at the edge of a bin.
     padded = many.append(math.inf)
     # The two differ just for the values that equal a quantile, so their sum numbers the pieces.
     left, right = (padded.bin_quantiles(bins, labels=False, right_closed=r) for r in (False, True))
-    own = few.unique().sort().search_sorted(few) + 2 * bins
+    own = 2 * (few.unique().sort().search_sorted(few) + bins) + (few % 1 != 0)
     return own.append(left + right).head(values.len())
 
 
 def _bin(piece: pl.Expr, bins: int) -> pl.Expr:
-    """For each cell, ⌊bins · (midrank − ½)/n⌋."""
+    """For each cell, ⌊bins · (midrank − ½)/n⌋; or its piece, if each value is a class."""
     count = COUNT.cast(pl.Int64)  # A rounded quotient could fall just short of an edge.
     through = count.sort_by(piece).cum_sum().gather(piece.rank("max") - 1)
     binned = bins * (2 * through - count.sum().over(piece)) // (2 * count.sum())
-    return pl.when(piece < 2 * bins).then(binned).otherwise(piece)
+    most = most_labels_expr(count.sum()) * (piece % 2 == 0).all()
+    are_classes = (piece.min() >= 2 * bins) & (piece.n_unique() <= most.clip(bins))
+    return pl.when(are_classes).then(piece).otherwise(binned)
 
 
 def check_bins(bins: int | None) -> None:
