@@ -458,3 +458,20 @@ def test_an_expression_refuses_more_bins_than_memory_allows():
 def test_all_the_rows_decide_the_test_of_each_group(form):
     df = noise(200, ["x"]).with_columns(y=pl.int_range(200) % 4, g=pl.int_range(200) // 10)
     assert set(collected(form(df).fsel.rank("y", group_by="g"))["test"]) == {"anova_ranks"}
+
+
+@pytest.mark.parametrize(("score", "column"), [("anova_f", "f"), ("chi2", "chi2")])
+def test_expressions_in_one_select_keep_their_own_groups(form, score, column):
+    df = noise(300, ["x", "y"]).with_columns(y=pl.when(pl.col("x") < 1).then("y"))
+    x, y = pl.col("x"), pl.col("y")
+    pairs = [
+        (x, y > 0),
+        (x, y > 1),
+        (x, y.round()),
+        (x, y.map_batches(lambda values: values > 0.5, pl.Boolean)),
+        (x.cum_sum().over(y > 0), y > 0),
+        (x.cum_sum().over(y > 1), y > 0),
+    ]
+    scores = [getattr(a.fsel, score)(b).alias(str(i)) for i, (a, b) in enumerate(pairs)]
+    expected = [getattr(df.fsel, score)(b, a)[column].item() for a, b in pairs]
+    assert collected(form(df).select(scores)).row(0) == approx(expected)

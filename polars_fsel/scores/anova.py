@@ -36,7 +36,7 @@ from polars_fsel.tables.builder import (
     TOO_FEW,
     ScoreTable,
 )
-from polars_fsel.tables.expressions import complete_rows, field
+from polars_fsel.tables.expressions import field, in_parallel, values_by_class
 from polars_fsel.tables.gaps import put_gaps
 from polars_fsel.tables.run import Score, lazy_if_lazy, score_table
 
@@ -75,26 +75,24 @@ def anova_f_expr(feature: pl.Expr, target: IntoColumn, *, groups: Side = "auto")
     13.5
     """
     check_choice("groups", groups, _SIDES)
+    # Differences from a value of the group keep the digits of a shifted column.
+    origin, d = pl.element().first(), pl.element() - pl.element().first()
+    moments = pl.struct(origin=origin, offset=d.mean(), variance=d.var(0), size=pl.element().len())
+    size = field("size").cast(pl.Float64)
+    n, k = size.sum(), (size > 0).sum()
+    mean = field("origin") - field("origin").max() + field("offset")
+    between = (size * (mean - (size * mean).sum() / n) ** 2).sum()
+    f = (between / (k - 1)) / ((size * field("variance")).sum() / (n - k))
+    statistic = pl.when((k > 1) & (n > k)).then(f.fill_nan(None))
 
     def build(feature: Typed, target: Typed) -> pl.Expr:
         values, classes = feature, target
         if _feature_is_groups(feature[1], target[1], groups):
             values, classes = target, feature
         require_kind(values[0].meta.output_name(), values[1], NUMERIC, "column")
-        rows = complete_rows(x=values, g=classes)
-        each_group = field("x").implode().over(field("g"), mapping_strategy="explode")
-        # Differences from a value of the group keep the digits of a shifted column.
-        origin, d = pl.element().first(), pl.element() - pl.element().first()
-        moments = pl.struct(
-            origin=origin, offset=d.mean(), variance=d.var(0), size=pl.element().len()
-        )
-        size = field("size").cast(pl.Float64)
-        n, k = size.sum(), size.len()
-        mean = field("origin") - field("origin").max() + field("offset")
-        between = (size * (mean - (size * mean).sum() / n) ** 2).sum()
-        f = (between / (k - 1)) / ((size * field("variance")).sum() / (n - k))
-        table = rows.list.eval(each_group).list.eval(pl.element().list.agg(moments))
-        return table.list.agg(pl.when((k > 1) & (n > k)).then(f.fill_nan(None)))
+        by_class = values_by_class(values, classes)
+        table = by_class.list.eval(pl.element().list.agg(moments))
+        return in_parallel(table.list.agg(statistic), values, classes)
 
     return with_dtypes([feature, target], build)
 

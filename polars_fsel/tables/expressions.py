@@ -5,6 +5,7 @@ a statistic of several stages holds its rows as one list of structs, and each st
 on that list, once.
 """
 
+import hashlib
 import math
 from functools import lru_cache
 
@@ -44,6 +45,29 @@ def complete_rows(**columns: Typed) -> pl.Expr:
     return _struct(values).filter(*map(is_present, columns.values())).implode()
 
 
+def values_by_class(values: Typed, classes: Typed) -> pl.Expr:
+    """One list that holds each class's list of values, from the rows that have both.
+
+    A list may be empty.
+    """
+    if values[0].meta.is_column() and _is_row_by_row(classes[0]):
+        # Polars finds a window's groups once for all the columns that use it. But it evaluates
+        # the rest within each group, which would change a mean or a difference.
+        kept = values[0].cast(pl.Float64).filter(is_present(values), is_present(classes))
+        name = hashlib.sha256(classes[0].meta.serialize()).hexdigest()  # See `in_parallel`.
+        key = pl.struct(classes[0].alias(name)).struct.field(name)
+        return kept.implode().over(key, mapping_strategy="explode").implode()
+    each = field("x").implode().over(field("g"), mapping_strategy="explode")
+    return complete_rows(x=values, g=classes).list.eval(each)
+
+
+def _is_row_by_row(expression: pl.Expr) -> bool:
+    try:
+        return expression.meta.is_row_separable()
+    except pl.exceptions.ColumnNotFoundError:  # Of a Python function, it cannot tell.
+        return False
+
+
 def of_cells(statistic: pl.Expr, bins: int | None, **columns: Typed) -> pl.Expr:
     """A statistic of the table of the classes of `x`, and perhaps `y`; null if a value is infinite.
 
@@ -53,13 +77,18 @@ def of_cells(statistic: pl.Expr, bins: int | None, **columns: Typed) -> pl.Expr:
     cells = complete_rows(**columns)
     for stage in _counting(tuple(columns), numbers, bins):
         cells = cells.list.eval(stage)
-    return in_parallel(cells.list.agg(pl.when(COUNT.len() > 0).then(statistic)))
+    score = cells.list.agg(pl.when(COUNT.len() > 0).then(statistic))
+    return in_parallel(score, *columns.values())
 
 
-def in_parallel(score: pl.Expr) -> pl.Expr:
-    """The same single value. The streaming engine would score one column after another, but it
-    leaves medians to the in-memory engine, which uses all the threads."""
-    return score.median()
+def in_parallel(score: pl.Expr, *inputs: Typed) -> pl.Expr:
+    """The same single value, in a form that runs beside other columns' scores.
+
+    The streaming engine would score one column after another, but it leaves a median to the
+    in-memory engine. There it confuses windows whose keys have one name, so inputs that may hold
+    a window stay where they are.
+    """
+    return score.median() if all(_is_row_by_row(column) for column, _ in inputs) else score
 
 
 @lru_cache(maxsize=64)  # A selector asks for the same stages once for each column.
