@@ -54,7 +54,7 @@ def test_imports_point_one_way():
 
 
 @pytest.mark.parametrize(
-    "call", ["pipe_with_dtype(", "defer(", "collect_batches(", "bin_quantiles("]
+    "call", ["pipe_with_dtype(", "defer(", "collect_batches(", "bin_quantiles(", "PartitionBy("]
 )
 def test_each_unstable_polars_call_has_one_site(call):
     assert sum(path.read_text(encoding="utf-8").count(call) for path in PACKAGE.rglob("*.py")) == 1

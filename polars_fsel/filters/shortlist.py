@@ -172,7 +172,7 @@ def _bases(
 
     def of_block(block: list[str]) -> dict[str, Basis]:
         numbers = [name for name in block if not source.is_text(name)]
-        ranks = np.array([midranks(columns[name]) for name in numbers]).reshape(
+        ranks = np.array([midranks(floats(columns[name])) for name in numbers]).reshape(
             len(numbers), rows.height
         )
         for index in np.flatnonzero(np.isinf(ranks).any(axis=1)):

@@ -24,11 +24,12 @@ class Classes(NamedTuple):
     """Null stands for missing. Categories are String, and times are their numbers."""
 
 
-class Cells(NamedTuple):
+class Keys(NamedTuple):
     """The same for the combinations of several columns' values."""
 
     codes: Array
-    values: list[tuple[Any, ...]]
+    values: pl.DataFrame
+    """Its columns are named by position."""
 
 
 class Batch:
@@ -105,8 +106,8 @@ class Batch:
     def classes(self, name: str) -> Classes:
         return self.shared(("classes", name), partial(self._classes, name))
 
-    def cells(self, names: Sequence[str]) -> Cells:
-        return self.shared(("cells", *names), partial(self._cells, names))
+    def keys(self, names: Sequence[str]) -> Keys:
+        return self.shared(("keys", *names), partial(self._keys, names))
 
     def shared(self, key: Hashable, compute: Callable[[], T]) -> T:
         """`compute()`, once for all who ask by this key."""
@@ -132,15 +133,14 @@ class Batch:
             return Classes(codes, values)
         return Classes((np.cumsum(used) - 1)[codes], values.filter(used))
 
-    def _cells(self, names: Sequence[str]) -> Cells:
+    def _keys(self, names: Sequence[str]) -> Keys:
         first, *others = columns = [self.classes(name) for name in names]
-        if not others:
-            return Cells(first.codes, list(zip(first.values.to_list(), strict=True)))
-        codes = first.codes
+        codes, values = first.codes, [first.values]
         for other in others:
             codes, firsts = _number(pl.Series(codes * len(other.values) + other.codes))
-        values = (column.values.gather(column.codes[firsts]).to_list() for column in columns)
-        return Cells(codes, list(zip(*values, strict=True)))
+        if others:
+            values = [column.values.gather(column.codes[firsts]) for column in columns]
+        return Keys(codes, pl.DataFrame([own.alias(str(i)) for i, own in enumerate(values)]))
 
 
 def factorize(column: pl.Series) -> Classes:

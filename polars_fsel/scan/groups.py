@@ -1,137 +1,156 @@
-"""The groups of `group_by=`. A missing key is a key like any other."""
+"""Reading the rows of each group of `group_by=`."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import tempfile
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeAlias
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import polars.selectors as cs
+from scipy import sparse
 
 from polars_fsel.core.columns import Frame, col, series, unused_name
-from polars_fsel.core.limits import MAX_GROUPS, too_many_groups
 from polars_fsel.core.numerics import Array, slices
 from polars_fsel.scan.batch import Batch
-from polars_fsel.scan.census import Census
 from polars_fsel.scan.collect import IN_MEMORY_CELLS, Collect
-from polars_fsel.scan.driver import scan
-from polars_fsel.scan.reducer import TaskReducer
+from polars_fsel.scan.driver import scan, scan_with_census
+from polars_fsel.scan.keys import GroupReducer, Groups, KeyIndex, as_key
 from polars_fsel.scan.source import Source
-
-GroupKey: TypeAlias = tuple[Any, ...]
+from polars_fsel.scan.streaming import write_partitions
 
 _MOST_SHARED = 50_000  # rows. A larger group is scored faster by itself.
+_MOST_RESCANS = 8  # Writing the rows out once costs about as much as reading them so often.
+_MOST_FILES = 64  # Each keeps a buffer while it is written.
 
 
-class GroupSizes(TaskReducer[Counter[GroupKey], Counter[GroupKey]]):
-    """Each group's rows, usable or not, so that a group without a target is still reported."""
-
-    def __init__(self, keys: Sequence[str]) -> None:
-        self.columns = keys
-
-    def empty(self) -> Counter[GroupKey]:
-        return Counter()
-
-    def tasks(
-        self, batch: Batch, total: Counter[GroupKey]
-    ) -> list[Callable[[], Counter[GroupKey]]]:
-        return [partial(self._count, batch.unfiltered)]
-
-    def _count(self, batch: Batch) -> Counter[GroupKey]:
-        codes, keys = batch.cells(self.columns)
-        return Counter(dict(zip(keys, np.bincount(codes).tolist(), strict=True)))
-
-    def merge(self, total: Counter[GroupKey], later: Counter[GroupKey]) -> Counter[GroupKey]:
-        total.update(later)
-        if len(total) > MAX_GROUPS:
-            raise too_many_groups(self.columns)
-        return total
-
-
-def key_table(source: Source, groups: Iterable[GroupKey]) -> pl.DataFrame:
-    """The groups' keys as columns of their own types."""
-    names, keys = source.roles["group_by"], list(groups)
-    columns = {}
-    for place, name in enumerate(names):
-        dtype = source.dtypes[name]
-        values = pl.Series(
-            [key[place] for key in keys], dtype=pl.Int64 if dtype.is_temporal() else dtype
-        )
-        columns[name] = values.cast(dtype)
-    return pl.DataFrame(columns)
+def with_groups(source: Source, *, refuse_totals: bool = True) -> Source:
+    """The source with its census and its groups. One scan, unless it has them."""
+    if source.groups is not None:
+        return source
+    reducer = GroupReducer(source.roles["group_by"], source.dtypes)
+    census, groups = scan_with_census(source, reducer, refuse_totals=refuse_totals)
+    return replace(source.with_census(census), groups=groups)
 
 
 def each_group(
-    source: Source, census: Census, sizes: Counter[GroupKey], *, together: bool
-) -> Iterator[tuple[pl.DataFrame, Source]]:
-    """A group's key, and a source of its rows that has the census of the whole.
+    source: Source, *, together: bool, wanted: Array | None = None
+) -> Generator[tuple[Array, Source], None, None]:
+    """A group's number, and a source of its rows that has the census of the whole.
 
-    Small groups are collected, as many at a time as fit in memory, and come `together` if asked.
-    A large one streams alone.
+    Small groups are collected, as many at a time as fit in memory. A large one streams alone.
+    With `together`, many small ones come as one source of *held* groups: their usable rows lie
+    end to end in memory, smallest group first.
     """
-    keys, judged = source.roles["group_by"], replace(source.with_census(census), roles={})
-    used = list(dict.fromkeys([*keys, *source.features, *source.required]))
-    table, counts = key_table(source, sizes), np.fromiter(sizes.values(), np.int64)
+    groups = source.groups
+    assert groups is not None
+    used = list(dict.fromkeys([*groups.keys.columns, *source.features, *source.required]))
+    plain = replace(source, roles={}, groups=None)
+    plain = plain.map_parts(lambda part: part.select(cs.by_name(used)))
     most_held = np.inf if source.is_in_memory else IN_MEMORY_CELLS / len(used)
-    runs = _runs(counts, most_held)
-
-    by = [col(k).fill_nan(None) if source.dtypes[k].is_float() else col(k) for k in keys]
-    every = judged.map_parts(lambda part: part.select(cs.by_name(used)).with_columns(by))
-    for run in runs:
-        rows = every if len(runs) == 1 else every.map_parts(partial(_rows_of, table[run]))
-        if counts[run[0]] > most_held:
-            yield table[run], rows
-        else:
-            with_unusable = replace(rows, target=None)
-            held = scan(with_unusable, Collect(with_unusable, used))
-            if not source.is_in_memory:  # Rows are gathered far faster from one chunk.
-                held = Batch(held.rows.rechunk())
-            yield from _held_groups(replace(judged, executor=None), held, keys, together)
+    numbers = np.arange(len(groups)) if wanted is None else np.flatnonzero(wanted)
+    for run, rows in _rows_of_runs(plain, groups, _runs(numbers, groups.sizes, most_held)):
+        if groups.sizes[run[0]] > most_held:
+            yield run, rows
+            continue
+        with_unusable = replace(rows, target=None)
+        held = scan(with_unusable, Collect(with_unusable, used))
+        if not source.is_in_memory:  # Rows are gathered far faster from one chunk.
+            held = Batch(held.rows.rechunk())
+        yield from _held_groups(replace(plain, executor=None), groups, run, held, together)
 
 
-def _runs(counts: Array, most: float, most_shared: float = np.inf) -> list[Array]:
+def _runs(numbers: Array, sizes: Array, most: float, most_shared: float = np.inf) -> list[Array]:
     """Groups in runs of about `most` rows. One with more, or more than `most_shared`, is alone."""
-    is_alone = counts > min(most, most_shared)
-    small = np.flatnonzero(~is_alone)
-    starts = np.flatnonzero(np.diff(np.cumsum(counts[small]) // most)) + 1
-    return [
-        run for run in (*np.split(small, starts), *np.flatnonzero(is_alone)[:, None]) if len(run)
+    is_alone = sizes[numbers] > min(most, most_shared)
+    small = numbers[~is_alone]
+    starts = np.flatnonzero(np.diff(np.cumsum(sizes[small]) // most)) + 1
+    return [run for run in (*np.split(small, starts), *numbers[is_alone, None]) if len(run)]
+
+
+def _rows_of_runs(
+    source: Source, groups: Groups, runs: list[Array]
+) -> Iterator[tuple[Array, Source]]:
+    """Each run with a source of its rows. If that is in memory, it has the other rows too."""
+    if source.is_in_memory or sum(map(len, runs[:1])) == len(groups):
+        yield from ((run, source) for run in runs)
+    elif len(runs) <= _MOST_RESCANS or not groups.is_scattered or source.executor is not None:
+        for run in runs:
+            yield run, source.map_parts(partial(_rows_of, groups.keys[run]))
+    else:
+        step = -(-len(runs) // _MOST_FILES)
+        bundles = [runs[start : start + step] for start in range(0, len(runs), step)]
+        with _partitioned(source, groups, list(map(np.concatenate, bundles))) as sources:
+            for bundle, own in zip(bundles, sources, strict=True):
+                yield from _rows_of_runs(own, groups, bundle) if step > 1 else [(bundle[0], own)]
+
+
+def _rows_of(keys: pl.DataFrame, part: Frame) -> pl.LazyFrame:
+    on = [
+        col(name).fill_nan(None) if dtype.is_float() else col(name)
+        for name, dtype in keys.schema.items()
     ]
+    # The reader can apply a filter. Several keys need the join too.
+    values = (series(keys, name).implode() for name in keys.columns)
+    rows = part.lazy().filter(
+        key.is_in(own, nulls_equal=True) for key, own in zip(on, values, strict=True)
+    )
+    if len(on) == 1:
+        return rows
+    return rows.join(keys.lazy(), on, "semi", nulls_equal=True, maintain_order="left")
+
+
+@contextmanager
+def _partitioned(source: Source, groups: Groups, sets: list[Array]) -> Iterator[list[Source]]:
+    """A source for each set of groups, from temporary files that one scan writes."""
+    names = groups.keys.columns
+    label = unused_name("set", source.dtypes)
+    labels = pl.Series(label, np.repeat(np.arange(len(sets)), list(map(len, sets))))
+    lookup = groups.index.keys[np.concatenate(sets)].hstack([labels]).lazy()
+    ours, theirs = [as_key(n, source.dtypes[n]) for n in names], groups.index.keys.columns
+    with tempfile.TemporaryDirectory(prefix="polars_fsel-") as folder:
+        for place, part in enumerate(source.parts):
+            columns = cs.by_name(*part.collect_schema(), label)
+            labelled = part.lazy().join(
+                lookup, left_on=ours, right_on=theirs, nulls_equal=True, maintain_order="left"
+            )
+            write_partitions(labelled.select(columns), Path(folder, f"{place:09}"), label)
+        files = (sorted(Path(folder).glob(f"*/{label}={i}/*")) for i in range(len(sets)))
+        yield [
+            replace(source, parts=(pl.scan_ipc(own, hive_partitioning=False, glob=False),))
+            for own in files
+        ]
 
 
 def _held_groups(
-    source: Source, held: Batch, keys: Sequence[str], together: bool
-) -> Iterator[tuple[pl.DataFrame, Source]]:
-    codes = held.cells(keys).codes
-    counts, name = np.bincount(codes), unused_name("group", source.dtypes)
-    numbered = pl.DataFrame({"code": codes}).with_row_index()
-    members = numbered.group_by("code").all().sort("code")["index"]
-    for run in _runs(counts, IN_MEMORY_CELLS / held.rows.width, _MOST_SHARED):
-        rows = held.rows[members.gather(run).explode()]
-        table = rows[list(keys)][np.cumsum(counts[run]) - 1]
+    source: Source, groups: Groups, numbers: Array, held: Batch, together: bool
+) -> Iterator[tuple[Array, Source]]:
+    group_of_row, name = groups.numbers(held), unused_name("group", source.dtypes)
+    every = _members(group_of_row, len(groups))
+    if together and (groups.sizes != groups.usable).any():
+        is_usable = held.rows.select(source.usable()).to_series().to_numpy()
+        usable = _members(np.where(is_usable, group_of_row, len(groups)), len(groups) + 1)
+    else:
+        usable = every
+
+    by_size = numbers[np.argsort(groups.usable[numbers], kind="stable")]
+    for run in _runs(by_size, groups.sizes, IN_MEMORY_CELLS / held.rows.width, _MOST_SHARED):
         if together and len(run) > 1:
-            numbers = pl.Series(name, np.repeat(np.arange(len(run)), counts[run]))
-            own = source.in_memory(rows.hstack([numbers]))
-            yield table, replace(own, roles={"group_by": [name]}, group_count=len(run))
-            continue
-        for place, span in enumerate(slices(counts[run])):
-            yield table[place], replace(source, parts=(rows[span],))
+            own = np.arange(len(run))
+            column = pl.Series(name, np.repeat(own, groups.usable[run]))
+            rows = source.in_memory(held.rows[usable[run].indices].hstack([column]))
+            keys, index = pl.DataFrame({name: own}), KeyIndex(pl.DataFrame({"0": own}))
+            numbered = Groups(keys, index, groups.sizes[run], groups.usable[run])
+            yield run, replace(rows, roles={"group_by": [name]}, groups=numbered)
+        else:
+            gathered = held.rows[every[run].indices]
+            for place, span in enumerate(slices(groups.sizes[run])):
+                yield run[[place]], replace(source, parts=(gathered[span],))
 
 
-def group_numbers(batch: Batch, by: Sequence[str]) -> Array:
-    """Each row's group, given the `group_by` role of a source with a `group_count`."""
-    (name,) = by
-    return batch.column(name).to_numpy()
-
-
-def _rows_of(groups: pl.DataFrame, part: Frame) -> pl.LazyFrame:
-    keys = groups.columns
-    # The reader can apply a filter. Several keys need the join too.
-    near = [col(key).is_in(series(groups, key).implode(), nulls_equal=True) for key in keys]
-    on = [col(key) for key in keys]
-    rows = part.lazy().filter(near)
-    if len(keys) == 1:
-        return rows
-    return rows.join(groups.lazy(), on, "semi", nulls_equal=True, maintain_order="left")
+def _members(group_of_row: Array, count: int) -> sparse.csr_array:
+    """By (group, row). Making it sorts the rows by group in linear time."""
+    rows = np.arange(len(group_of_row))
+    return sparse.csr_array((np.ones(len(rows), bool), (group_of_row, rows)), (count, len(rows)))

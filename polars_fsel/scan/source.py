@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from itertools import compress
+from typing import Any
 
 import polars as pl
 
@@ -25,6 +26,7 @@ from polars_fsel.core.columns import (
 from polars_fsel.core.errors import ArgumentError
 from polars_fsel.core.limits import MAX_GROUPS, too_many_groups
 from polars_fsel.scan.census import Census, CensusReducer
+from polars_fsel.scan.keys import Groups
 from polars_fsel.scan.misreads import DATES_AS_TEXT
 from polars_fsel.scan.parts import parts_of
 from polars_fsel.scan.totals import TOTALS_ROWS
@@ -64,8 +66,8 @@ class Source:
     """A Boolean column, and its value in a usable row. Null counts as False."""
     census: Census | None = None
     """Of the whole input, once it has been taken."""
-    group_count: int = 0
-    """If set, the rows are in memory, in order of one `group_by` column that counts from 0."""
+    groups: Groups | None = None
+    """Those of `group_by`, once they have been found."""
 
     def with_census(self, census: Census) -> "Source":
         """The same, for further scans that need not take the census again.
@@ -235,8 +237,13 @@ class Source:
         return f"more than {MAX_GROUPS:,} levels"
 
 
+def are_like_ids(levels: Any, rows: Any) -> Any:
+    """Whether text has more levels than half the rows. It takes numbers or arrays."""
+    return (levels > 1) & (levels > rows / 2)
+
+
 def names_or_ids(levels: int, rows: int) -> str | None:
-    """The reason to set text aside, if it has more levels than half the rows."""
-    if levels > max(rows / 2, 1):
+    """The reason to set such text aside."""
+    if are_like_ids(levels, rows):
         return f"text with {levels:,} levels in {rows:,} rows, like names or IDs"
     return None

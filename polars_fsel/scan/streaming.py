@@ -1,15 +1,17 @@
-"""A frame's batches, in order, with little queued behind them."""
+"""Running a frame's query with little queued: for its batches, or into files."""
 
 import os
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from pathlib import Path
 
 import polars as pl
 
 from polars_fsel.core.columns import Frame, unused_name
 
 _LEAST_ROWS = 1024  # In a chunk. Below this, the cost of each column of each chunk shows.
+_BUFFER_CELLS = 250_000  # For each file that is being written.
 _SETTING = "POLARS_IDEAL_MORSEL_SIZE"
 _lock = threading.RLock()  # The collector may close a dropped scan while this thread holds it.
 _wanted: list[int] = []
@@ -56,3 +58,11 @@ def _apply() -> None:
         # Polars has read the variable by now. Left in place, it would pass for the user's own
         # setting, and child processes would inherit it.
         os.environ.pop(_SETTING, None)
+
+
+def write_partitions(frame: pl.LazyFrame, folder: Path, key: str) -> None:
+    """Write the rows in order, as IPC files in a folder `key=value` for each value of the key."""
+    rows = max(_BUFFER_CELLS // len(frame.collect_schema()), 100)
+    files = pl.PartitionBy(folder, key=key, include_key=False, approximate_bytes_per_file=None)
+    with _chunks_of(4 * rows):
+        frame.sink_ipc(files, compression="uncompressed", record_batch_size=rows, mkdir=True)

@@ -11,14 +11,15 @@ from polars_fsel.core.columns import NUMERIC, Data, Frame, IntoColumns, present,
 from polars_fsel.core.docstrings import documented
 from polars_fsel.core.errors import check_choice, check_number
 from polars_fsel.core.limits import check_square
-from polars_fsel.core.numerics import best_first
+from polars_fsel.core.numerics import Array, best_first
 from polars_fsel.scan.collect import Collect
 from polars_fsel.scan.driver import scan_with_census
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.source import Source
 from polars_fsel.scores.r2 import METHODS, Method, r2_score
-from polars_fsel.stats.pairs import Correlations, pairwise_correlations
+from polars_fsel.stats.pairs import Correlations, pairwise_correlations, stacked_correlations
 from polars_fsel.stats.ranks import with_ranks
+from polars_fsel.stats.stacks import map_stacks
 from polars_fsel.tables.run import any_table, lazy_if_lazy
 
 
@@ -69,29 +70,41 @@ def correlations(
     )
     check_square(len(source.features))
     fields = {"feature": pl.String, "other": pl.String, "r": pl.Float64, "n": pl.Int64}
-    return any_table(frame, source, fields, partial(_table, least=min_abs_r, method=method))
+    table = partial(_table, least=min_abs_r, method=method)
+    return any_table(frame, source, fields, table, together=method == "pearson")
 
 
-def _table(source: Source, least: float, method: Method) -> pl.DataFrame:
+def _table(source: Source, least: float, method: Method) -> tuple[pl.DataFrame, Array]:
     source = replace(source, unsuited=[])  # A table of pairs has no row in which to note them.
+    names = pl.Series(source.features, dtype=pl.String)
+    if source.groups is not None and len(names):
+        stacks = map_stacks(
+            source, source.features, lambda stack: _pairs(names, stacked_correlations(stack), least)
+        )
+        groups = np.concatenate([run.start + own for run, (_, own) in stacks])
+        return pl.concat(table for _, (table, _) in stacks), groups
     if method == "pearson":
         r, n, _ = pairwise_correlations(source, source.features)
     else:
         census, rows = scan_with_census(source, Collect(source, source.features))
         r, n, _ = _spearman(source.with_census(census), rows.select(source.features))
+    return _pairs(names, Correlations(r[None], n[None]), least)
+
+
+def _pairs(names: pl.Series, stacked: Correlations, least: float) -> tuple[pl.DataFrame, Array]:
+    """The pairs to list, strongest first, and the group of each."""
+    r, n, _ = stacked
     listed = (r >= least) | (r <= -least) if least else np.ones(r.shape, bool)
-    left, right = np.nonzero(np.triu(listed, 1))
-    order = best_first(-np.abs(r[left, right]))
-    left, right = left[order], right[order]
-    names = pl.Series(source.features, dtype=pl.String)
-    return pl.DataFrame(
-        {
-            "feature": names.gather(left),
-            "other": names.gather(right),
-            "r": pl.Series(r[left, right], nan_to_null=True),
-            "n": n[left, right].astype(np.int64),
-        }
-    )
+    cells = np.nonzero(np.triu(listed, 1))
+    order = best_first(-np.abs(r[cells]))
+    group, left, right = (places[order] for places in cells)
+    table = {
+        "feature": names.gather(left),
+        "other": names.gather(right),
+        "r": pl.Series(r[group, left, right], nan_to_null=True),
+        "n": n[group, left, right].astype(np.int64),
+    }
+    return pl.DataFrame(table), group
 
 
 def _spearman(source: Source, rows: pl.DataFrame) -> Correlations:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from concurrent.futures import Executor
+from dataclasses import replace
 from functools import partial
 from itertools import compress
 from operator import not_
@@ -36,7 +37,7 @@ from polars_fsel.stats.task import Task, check_task, target_is_classes
 from polars_fsel.tables.builder import ScoreTable
 from polars_fsel.tables.counted import fill_from_counts
 from polars_fsel.tables.gaps import put_gaps
-from polars_fsel.tables.run import Score, lazy_if_lazy, score_table
+from polars_fsel.tables.run import Score, fill_each_group, lazy_if_lazy, score_table
 
 _SMALL_CLASS = 5
 
@@ -82,7 +83,7 @@ def rank(
 def rank_score(task: Task = "auto", missing: Missing = "indicator") -> Score:
     check_missing(missing)
     fields = {"test": pl.String, **dict.fromkeys(("effect", "p_value", "q_value"), pl.Float64)}
-    return Score(fields, partial(_fill, task=task, missing=missing), "held")
+    return Score(fields, partial(_fill, task=task, missing=missing), "streamed")
 
 
 def _fill(source: Source, task: Task, missing: Missing) -> ScoreTable:
@@ -90,21 +91,20 @@ def _fill(source: Source, task: Task, missing: Missing) -> ScoreTable:
     categories, numbers = _by_kind(source, source.features)
     scores = None
     if classes and categories:
-        scores = fill_from_counts(
-            source, categories, 10, _put_chi2, target_is_classes=True, missing=missing
-        )
+        count = partial(_test_counts, names=categories, missing=missing)
+        scores = fill_each_group(source, count, categories)
         source = scores.source
 
     tests = _reducers(source, numbers, [] if classes else categories, classes, missing)
     if tests or scores is None:
         alone = MomentReducer(source, [] if classes else source.required)
-        census, _, (target, *results) = scan_moments(source, alone, *(r for _, r in tests))
-        scores = scores or ScoreTable(source, census)
+        census, groups, (target, *results) = scan_moments(source, alone, *(r for _, r in tests))
+        scores = scores or ScoreTable(source, census, groups)
         skewness = StatisticSkewness(scores.source, classes)
         fragile = _put_tests(scores, tests, results, skewness, on_ranks=False)
         unusable = source.set_aside(census).keys() | census.misread.keys()
         if fragile := {name: where for name, where in fragile.items() if name not in unusable}:
-            _test_on_ranks(scores, fragile, classes, missing)
+            _replace_by_ranks(scores, fragile, classes, missing)
         for (names, reducer), cells in zip(tests, results, strict=True):
             if missing == "indicator" and reducer.names == names:  # The numbers.
                 put_gaps(scores, names, cells, None if classes else target.moments, skewness)
@@ -114,20 +114,34 @@ def _fill(source: Source, task: Task, missing: Missing) -> ScoreTable:
     return scores
 
 
-def _put_chi2(scores: ScoreTable, names: list[str], tables: Contingency) -> None:
-    put_chi2(scores, names, tables)
-    scores.put(names, test="chi2")
+def _test_counts(source: Source, names: list[str], missing: Missing) -> ScoreTable:
+    def put(scores: ScoreTable, names: list[str], tables: Contingency) -> None:
+        put_chi2(scores, names, tables)
+        scores.put(names, test="chi2")
+
+    return fill_from_counts(source, names, 10, put, target_is_classes=True, missing=missing)
 
 
-def _test_on_ranks(
+def _replace_by_ranks(
     scores: ScoreTable, fragile: dict[str, Array], classes: bool, missing: Missing
 ) -> None:
     """`fragile` has the features, each with the groups in which its test is to be replaced."""
-    source, names = scores.source, list(fragile)
+    names, where = list(fragile), np.array([*fragile.values()])
+    test = partial(_test_ranks, classes=classes, missing=missing)
+    on_ranks = fill_each_group(
+        replace(scores.source, features=names), test, wanted=np.asarray(where.any(axis=0))
+    )
+    # The effect stays on the scale of the values, where features compare.
+    on_ranks.put(names, effect=scores["effect"][scores.rows(names)])
+    scores.absorb(on_ranks, where=where)
+
+
+def _test_ranks(source: Source, classes: bool, missing: Missing) -> ScoreTable:
     assert source.target is not None
-    where, before = np.array([*fragile.values()]), scores.copy_of(names)
+    assert source.census is not None
+    scores, names = ScoreTable(source, source.census), source.features
     runs: Iterable[Source]
-    if (height := count_rows(source)) <= EXACT_ROWS or source.group_count:
+    if (height := count_rows(source)) <= EXACT_ROWS or source.groups is not None:
         runs = ranked(
             source, names, height, names if missing == "indicator" and not classes else ()
         )
@@ -138,8 +152,7 @@ def _test_on_ranks(
         tests = _reducers(run, numbers, categories, classes, missing)
         _, _, results = scan_moments(run, *(reducer for _, reducer in tests))
         _put_tests(scores, tests, results, StatisticSkewness(run, classes), on_ranks=True)
-    scores.put(names, ~where, **before)
-    scores.put(names, effect=before["effect"])  # On the scale of the values, where they compare.
+    return scores
 
 
 def _by_kind(source: Source, names: list[str]) -> tuple[list[str], list[str]]:

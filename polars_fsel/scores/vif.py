@@ -1,6 +1,7 @@
 """Variance inflation factors."""
 
 from concurrent.futures import Executor
+from itertools import compress
 
 import numpy as np
 import polars as pl
@@ -11,8 +12,9 @@ from polars_fsel.core.limits import check_square
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.source import Source
 from polars_fsel.scores.variance import variance_score
-from polars_fsel.stats.collinearity import collinearity, inflation
+from polars_fsel.stats.collinearity import collinearity, inflation, stacked_inflation
 from polars_fsel.stats.qr import UpdatableQR
+from polars_fsel.stats.stacks import map_stacks
 from polars_fsel.tables.builder import ScoreTable
 from polars_fsel.tables.run import Score, lazy_if_lazy, score_table
 
@@ -51,17 +53,19 @@ def vif(
         executor=executor,
     )
     check_square(len(source.features))
-    return score_table(frame, source, Score({"vif": pl.Float64}, _fill))
+    return score_table(frame, source, Score({"vif": pl.Float64}, _fill, "held"))
 
 
 def _fill(source: Source) -> ScoreTable:
     scores = variance_score().fill(source)
-    names = [
-        name for name, v in zip(source.features, scores["variance"][:, 0], strict=True) if v > 0
-    ]
-    scores["key"][:] = np.nan
-    if names:
-        values = inflation(UpdatableQR(collinearity(scores.source, names), range(len(names))))
-        scores.put(names, vif=values, key=-np.log(values))
-        scores.note(names, np.isinf(values), "an exact combination of other features")
+    varies, values = scores["variance"] > 0, scores["vif"]
+    if source.groups is not None:
+        for groups, own in map_stacks(source, source.features, stacked_inflation):
+            values[:, groups] = own.T
+    elif names := list(compress(source.features, varies[:, 0])):
+        values[varies] = inflation(
+            UpdatableQR(collinearity(scores.source, names), range(len(names)))
+        )
+    scores.put(source.features, key=-np.log(values))
+    scores.note(source.features, np.isinf(values), "an exact combination of other features")
     return scores

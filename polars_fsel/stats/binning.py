@@ -20,7 +20,7 @@ from polars_fsel.core.columns import (
     present,
 )
 from polars_fsel.core.numerics import Array, read_only
-from polars_fsel.scan.batch import Classes, factorize
+from polars_fsel.scan.batch import Batch, Classes, factorize
 
 
 class Codes(NamedTuple):
@@ -112,6 +112,14 @@ def classify(column: pl.Series, bins: int | None) -> Codes:
     if kind_of(column.dtype) == "categorical":
         return Codes.of_classes(factorize(column))
     return coder_for(column, bins).encode(column)
+
+
+def as_numbers(rows: Batch, name: str) -> Array:
+    """A number's values, or a category's codes, with NaN for a gap."""
+    if kind_of(rows.column(name).dtype) == "numeric":
+        return floats(rows.column(name))
+    codes = Codes.of_classes(rows.classes(name)).values
+    return np.where(codes, codes, np.nan)
 
 
 def coder_for(column: pl.Series, bins: int | None) -> Coder:

@@ -1,6 +1,5 @@
 """The ends of a column's range, and whether it rises in every row."""
 
-import re
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +9,7 @@ from polars_fsel.core.numerics import Array
 from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.reducer import ColumnReducer
 
-_MOST_CODES = 3
-_LIKE_A_CODE = re.compile(r"0|-\d+|9+\d|8{2,}|7{2,}|6{3,}")
+END_VALUES = 4  # Up to three codes for a gap, and the first of the rest.
 
 
 class End(NamedTuple):
@@ -23,16 +21,16 @@ class End(NamedTuple):
     def merge(self, other: "End") -> "End":
         least, places = np.unique(np.append(self.values, other.values), return_inverse=True)
         repeats = np.bincount(places, np.append(self.repeats, other.repeats))
-        return End(least[: _MOST_CODES + 1], repeats[: _MOST_CODES + 1])
+        return End(least[:END_VALUES], repeats[:END_VALUES])
 
 
 def _ends(values: Array) -> tuple[End, End]:
     """The low end, and the high end of the negated values."""
-    if len(values) > 2000 and len(early := np.unique(values[:1000])) > _MOST_CODES:
+    if len(values) > 2000 and len(early := np.unique(values[:1000])) >= END_VALUES:
         # The first rows bound both ends, which spares a sort of all.
-        values = values[(values <= early[_MOST_CODES]) | (values >= early[-1 - _MOST_CODES])]
+        values = values[(values <= early[END_VALUES - 1]) | (values >= early[-END_VALUES])]
     distinct, repeats = np.unique(values, return_counts=True)
-    low, high = slice(_MOST_CODES + 1), slice(None, -_MOST_CODES - 2, -1)
+    low, high = slice(END_VALUES), slice(None, -END_VALUES - 1, -1)
     least = End(distinct[low].copy(), repeats[low].copy())
     return least, End(-distinct[high], repeats[high].copy())
 
@@ -43,30 +41,6 @@ class Extremes(NamedTuple):
     negated_high: End = End()
     rises: bool = False
     """Whether it is integers that rise in every row."""
-
-    @property
-    def is_finite(self) -> bool:
-        return bool(np.isfinite(np.append(self.low.values, self.negated_high.values)).all())
-
-    def outlying_codes(self) -> tuple[list[float], int] | None:
-        """Repeated values far outside the rest, such as -200 or 998 and 999, and their count."""
-        for sign, end, other in (
-            (1, self.low, self.negated_high),
-            (-1, self.negated_high, self.low),
-        ):
-            if end.repeats.max(initial=0) < 2:
-                continue
-            for count in range(1, len(end.values)):
-                codes, rest = (sign * end.values[:count]).tolist(), end.values[count]
-                gap, spread = rest - end.values[count - 1], -other.values[0] - rest
-                usual = all(_LIKE_A_CODE.fullmatch(f"{code + 0:.10g}") for code in codes)
-                # -1 in a column that is never otherwise negative needs no distance.
-                only_negatives = sign == 1 and codes[-1] < 0 <= rest and (count == 1 or gap > 1)
-                is_far = gap > 3 * spread or (usual and (gap > spread / 2 or only_negatives))
-                repeats = int(end.repeats[:count].sum())
-                if is_far and repeats > 2 * count and spread > 0:
-                    return codes, repeats
-        return None
 
 
 class ExtremesReducer(ColumnReducer[Extremes]):

@@ -3,11 +3,13 @@
 import math
 
 import numpy as np
+from numba.extending import register_jitable
 
-from polars_fsel.core.columns import MAX_LABELS, are_labels
+from polars_fsel.core.columns import MAX_LABELS, are_labels, most_labels
 from polars_fsel.core.jit import jit, jit_sums
 from polars_fsel.core.numerics import Array
 
+register_jitable(most_labels)
 _are_labels = jit(are_labels)
 
 
@@ -16,7 +18,7 @@ def sum_by_cell(columns: Array, y: Array, codes: Array, sums: Array) -> None:
     """With d a column less its first value in a cell: n, that value, Σd and Σd², for each cell.
 
     Unless `y` is empty, the last three follow for it too, and then the sum of the products. A row
-    counts if it has both.
+    counts if it has both. It adds to what `sums` holds.
     """
     paired = len(y) > 0
     for column in range(len(columns)):
@@ -117,6 +119,35 @@ def code_by_group(values: Array, ordered: Array, starts: Array, bins: int, codes
         else:
             for row in range(start, stop):
                 codes[row] = _place(edges, values[row]) + (values[row] == values[row])
+
+
+@jit
+def summarise_groups(
+    values: Array, ordered: Array, starts: Array, facts: Array, ends: Array
+) -> None:
+    """For each group: its count, its distinct values, whether all are whole and whether they rise.
+
+    `ends` gets the least values and their repeats, and then the same of the negated values.
+    `ordered` has each group's values sorted.
+    """
+    for group in range(len(starts) - 1):
+        own, run = ordered[starts[group] : starts[group + 1]], values[starts[group] :]
+        n = _place(own, math.inf)
+        levels, whole, rises = min(n, 1), n == 0 or own[0] == np.floor(own[0]), n == len(own)
+        for i in range(1, n):
+            levels += own[i] != own[i - 1]
+            whole &= own[i] == np.floor(own[i])
+            rises &= run[i] > run[i - 1]
+        facts[0, group], facts[1, group], facts[2, group], facts[3, group] = n, levels, whole, rises
+        for field, sign in ((0, 1), (2, -1)):
+            place = -1
+            for i in range(n):
+                value = own[i] if sign > 0 else -own[n - 1 - i]
+                place += i == 0 or value != ends[field, group, place]
+                if place == ends.shape[2]:
+                    break
+                ends[field, group, place] = value
+                ends[field + 1, group, place] += 1
 
 
 @jit

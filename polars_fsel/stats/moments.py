@@ -1,10 +1,10 @@
 """Counts, means and sums of squares of many columns, by group and by class."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -15,12 +15,14 @@ from polars_fsel.core.numerics import Array, read_only
 from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.census import Census
 from polars_fsel.scan.driver import scan_with_census
-from polars_fsel.scan.groups import GroupKey, GroupSizes, key_table
+from polars_fsel.scan.keys import GroupReducer, Groups, KeyIndex
 from polars_fsel.scan.reducer import TaskReducer, Together
 from polars_fsel.scan.source import Source
+from polars_fsel.scan.threads import per_column
 
 _TILE_CELLS = 131_072  # Small enough to stay in cache between passes.
 _TASK_CELLS = 2_000_000
+_ONE_CELL = pl.DataFrame({"0": [0]})
 
 
 class Moments(NamedTuple):
@@ -77,10 +79,24 @@ class _State:
     packed: Array
     """The fields of `Moments`, by (field, column, cell)."""
     rows: Array
-    cells: dict[tuple[Any, ...], int] = field(default_factory=dict)
-    """The place of each group's key, followed by the class."""
+    cells: KeyIndex = field(default_factory=KeyIndex)
+    """A cell's key is its group's, followed by the class."""
     first_column: int = 0
     too_many_classes: bool = False
+    running: Array | None = None
+    """In place of `packed`, the sums that `sum_by_cell` goes on adding to. It has spare cells."""
+
+    def settled(self) -> "_State":
+        if self.running is not None:
+            sums, self.running = self.running[:, : len(self.cells)], None
+            self.packed = np.empty((sums.shape[2], *sums.shape[:2]))
+
+            def settle(column: int) -> None:
+                self.packed[:, column] = sums[column].T
+                _centre(self.packed[:, column])
+
+            per_column(settle, range(len(sums)), 10 * len(self.cells))
+        return self
 
 
 class MomentReducer(TaskReducer[_State, _State]):
@@ -102,82 +118,120 @@ class MomentReducer(TaskReducer[_State, _State]):
         self.columns = [*names, *([] if paired is None else [paired]), *self._keys]
         self._plain = source.are_plain(self.names)
         self.is_fast = self._plain and not self._groups and source.are_plain(self._keys)
-        self.whole_frames = bool(self._groups)  # Pooling batches costs much if groups are many.
+        self.whole_frames = bool(self._groups)
         self._fields = 4 if paired is None else 8
 
     def empty(self) -> _State:
         return _State(np.zeros((self._fields, len(self.names), 0)), np.zeros(0))
 
     def tasks(self, batch: Batch, total: _State) -> Iterator[Callable[[], _State]]:
-        if batch.height and not total.too_many_classes:
-            width = max(1, _TASK_CELLS // batch.height)
-            for first in range(0, len(self.names), width):
-                yield partial(self._reduce_run, batch, first, self.names[first : first + width])
+        if not batch.height or not self.names or total.too_many_classes:
+            return
+        if self._groups:
+            self._accumulate(batch, total)
+            return
+        width = max(1, _TASK_CELLS // batch.height)
+        for first in range(0, len(self.names), width):
+            yield partial(self._reduce_run, batch, first, self.names[first : first + width])
 
     def _reduce_run(self, batch: Batch, first: int, names: list[str]) -> _State:
-        codes, cells = batch.shared(self, partial(self._cells, batch))
-        paired = None if self.paired is None else floats(batch.column(self.paired))
-        packed = _moments(_tiles(batch, names, self._plain), paired, codes, len(cells))
+        codes, cells = batch.keys(self._keys) if self._keys else (np.zeros(0, np.intp), _ONE_CELL)
+        packed = _moments(_tiles(batch, names, self._plain), self._y(batch), codes, cells.height)
         rows = (
             np.zeros(1) if first else np.bincount(codes) if self._keys else np.array([batch.height])
         )
-        return _State(packed, rows, cells, first)
+        return _State(packed, rows, KeyIndex(cells), first)
 
-    def _cells(self, batch: Batch) -> tuple[Array, dict[tuple[Any, ...], int]]:
-        codes, cells = batch.cells(self._keys) if self._keys else (np.zeros(0, np.intp), [()])
-        return codes, dict(zip(cells, range(len(cells)), strict=True))
+    def _y(self, batch: Batch) -> Array:
+        """The paired column; empty if there is none."""
+        return read_only(np.zeros(0) if self.paired is None else floats(batch.column(self.paired)))
+
+    def _accumulate(self, batch: Batch, total: _State) -> None:
+        """Add a batch to the total in place. With many groups, pooling costs more than summing."""
+        from polars_fsel.stats.kernels import sum_by_cell
+
+        codes, cells = batch.keys(self._keys)
+        codes, y = self._add_cells(total, cells)[codes], self._y(batch)
+        total.rows += np.bincount(codes, minlength=len(total.rows))
+        sums = total.running
+        if sums is None or sums.shape[1] < len(total.cells):
+            spare = 1 if sums is None else 1.5
+            grown = np.zeros((len(self.names), int(spare * len(total.cells)), self._fields))
+            if sums is not None:
+                grown[:, : sums.shape[1]] = sums
+            sums = total.running = grown
+
+        def add(column: int) -> None:
+            x = read_only(floats(batch.column(self.names[column])))
+            sum_by_cell(x[None], y, codes, sums[column : column + 1])
+
+        per_column(add, range(len(self.names)), batch.height)
+
+    def _add_cells(self, total: _State, cells: pl.DataFrame) -> Array:
+        """Their places in the total."""
+        places = total.cells.add(cells)
+        if self._groups and len(total.cells) > MAX_GROUPS:
+            raise too_many_groups(self._keys)
+        if new := len(total.cells) - len(total.rows):
+            total.rows = np.append(total.rows, np.zeros(new))
+        return places
 
     def merge(self, total: _State, later: _State) -> _State:
+        total, later = total.settled(), later.settled()
         if total.too_many_classes or later.too_many_classes:
             return replace(self.empty(), too_many_classes=True)
-        known = total.cells
-        places: Any = slice(len(later.cells))
-        if not known:
-            known.update(later.cells)
-        elif known != later.cells:
-            places = np.array([known.setdefault(cell, len(known)) for cell in later.cells], np.intp)
-        if len(known) > MAX_GROUPS + (not self._groups and (None,) in known):
-            if self._groups:
-                raise too_many_groups(self._keys)
+        places = self._add_cells(total, later.cells.keys)
+        count = len(total.cells)
+        if count > MAX_GROUPS and count - total.cells.keys["0"].null_count() > MAX_GROUPS:
             return replace(self.empty(), too_many_classes=True)
-        if (new := len(known) - total.packed.shape[2]) > 0:
+        if new := count - total.packed.shape[2]:
             total.packed = np.pad(total.packed, ((0, 0), (0, 0), (0, new)))
-            total.rows = np.pad(total.rows, (0, new))
         total.rows[places] += later.rows
         own = total.packed[:, later.first_column : later.first_column + later.packed.shape[1]]
         earlier = own[:, :, places]  # It has no rows, if the frame is one batch.
         own[:, :, places] = _pool(earlier, later.packed) if earlier[0].any() else later.packed
         return total
 
-    def by_group(self, total: _State, groups: Mapping[GroupKey, int]) -> CellMoments:
+    def by_group(self, total: _State, groups: Groups | None) -> CellMoments:
         """With no classes, every group gets a cell."""
-        packed, rows, count = total.packed, total.rows, len(groups)
+        packed, rows, keys = total.settled().packed, total.rows, total.cells.keys
+        count, group_of_cell = 1, np.zeros(len(rows), np.intp)
+        if groups is not None:
+            count, group_of_cell = len(groups), groups.index.find(keys[:, : len(self._groups)])
         if self.classes is None:
-            if total.cells != groups:
-                packed, rows = np.zeros((*packed.shape[:2], count)), np.zeros(count)
-                places = [groups[cell] for cell in total.cells]
-                packed[:, :, places], rows[places] = total.packed, total.rows
+            if not np.array_equal(group_of_cell, np.arange(count)):
+                packed, rows = (_placed(own, group_of_cell, count) for own in (packed, rows))
             return CellMoments(Moments(*packed), rows, np.arange(count), count)
-        cells = [cell for cell in total.cells if self._gap_is_class or cell[-1] is not None]
-        if len(cells) < len(total.cells):
-            places = [total.cells[cell] for cell in cells]
-            packed, rows = packed[:, :, places], rows[places]
-        group_of_cell = np.array([groups[cell[:-1]] for cell in cells], np.intp)
+        if len(rows) and not self._gap_is_class and (classes := keys.to_series(-1)).has_nulls():
+            kept = classes.is_not_null().to_numpy()
+            packed, rows, group_of_cell = packed[:, :, kept], rows[kept], group_of_cell[kept]
         return CellMoments(Moments(*packed), rows, group_of_cell, count, total.too_many_classes)
+
+
+def _placed(values: Array, places: Array, count: int) -> Array:
+    """The values at these places along the last axis, and 0 at the others."""
+    if not len(places):
+        return np.zeros((*values.shape[:-1], count))
+    sources = np.full(count, -1)
+    sources[places] = np.arange(len(places))
+    placed = values.take(sources, axis=-1)  # Far faster than assigning to the places.
+    placed[..., sources < 0] = 0
+    return placed
 
 
 def scan_moments(
     source: Source, *reducers: MomentReducer
-) -> tuple[Census, pl.DataFrame | None, list[CellMoments]]:
-    """The census, the keys of any groups that it found, and each reducer's moments. One scan."""
-    keys = [] if source.group_count else source.roles.get("group_by", [])
-    census, states = scan_with_census(source, Together(*reducers, *[GroupSizes(keys)] * bool(keys)))
-    found: Collection[GroupKey] = (
-        states.pop() if keys else [(n,) for n in range(source.group_count)] or [()]
+) -> tuple[Census, Groups | None, list[CellMoments]]:
+    """The census, any groups, and each reducer's moments. One scan."""
+    groups, keys = source.groups, source.roles.get("group_by")
+    finders = [GroupReducer(keys, source.dtypes)] if keys and groups is None else []
+    census, states = scan_with_census(source, Together(*reducers, *finders))
+    groups = states.pop() if finders else groups
+    return (
+        census,
+        groups,
+        [r.by_group(own, groups) for r, own in zip(reducers, states, strict=True)],
     )
-    groups = dict(zip(found, range(len(found)), strict=True))
-    moments = [r.by_group(state, groups) for r, state in zip(reducers, states, strict=True)]
-    return census, key_table(source, groups) if keys else None, moments
 
 
 @np.errstate(all="ignore")
@@ -212,10 +266,10 @@ def _tiles(batch: Batch, names: list[str], plain: bool) -> Iterator[Array]:
 
 
 @np.errstate(all="ignore")
-def _moments(tiles: Iterator[Array], paired: Array | None, codes: Array, cells: int) -> Array:
+def _moments(tiles: Iterator[Array], paired: Array, codes: Array, cells: int) -> Array:
     """The packed moments of the tiles' columns. `codes` gives each row's cell, of several."""
     sums: list[Array] = []
-    y = None if paired is None or cells > 1 else _Deviations.of(paired[None])
+    y = _Deviations.of(paired[None]) if len(paired) and cells == 1 else None
     expects_no_gaps = cells == 1 and not (y and y.has_gaps)
     for tile in tiles:
         if expects_no_gaps and not (x := _Deviations.of(tile)).has_gaps:
@@ -223,17 +277,22 @@ def _moments(tiles: Iterator[Array], paired: Array | None, codes: Array, cells: 
         else:
             expects_no_gaps = False
             sums.append(_sums_by_cell(tile, paired, codes, cells))
+    return _centre(np.concatenate(sums, axis=1))
 
-    n, _, total, squares, *of_y = packed = np.concatenate(sums, axis=1)
+
+@np.errstate(all="ignore")
+def _centre(sums: Array) -> Array:
+    """Turn sums, by field first, into packed moments in place."""
+    n, _, total, squares, *of_y = sums
     sides, rows = [(total, squares)], np.maximum(n, 1)
     if of_y:
         _, y_total, y_squares, products = of_y
         products -= total * y_total / rows
         sides.append((y_total, y_squares))
-    for total, squares in sides:  # In place, these become the offset and the sum of squares.
+    for total, squares in sides:  # These become the offset and the sum of squares.
         np.maximum(squares - total * (total / rows), 0, out=squares)
         total /= rows
-    return packed
+    return sums
 
 
 class _Deviations(NamedTuple):
@@ -264,13 +323,12 @@ class _Deviations(NamedTuple):
         return sums
 
 
-def _sums_by_cell(tile: Array, paired: Array | None, codes: Array, cells: int) -> Array:
+def _sums_by_cell(tile: Array, paired: Array, codes: Array, cells: int) -> Array:
     from polars_fsel.stats.kernels import sum_by_cell, sum_one_cell
 
-    sums = np.zeros((len(tile), cells, 4 if paired is None else 8))
-    tile, y = read_only(tile), read_only(np.zeros(0) if paired is None else paired)
+    sums = np.zeros((len(tile), cells, 8 if len(paired) else 4))
     if cells == 1:
-        sum_one_cell(tile, y, sums)
+        sum_one_cell(read_only(tile), paired, sums)
     else:
-        sum_by_cell(tile, y, codes, sums)
+        sum_by_cell(read_only(tile), paired, codes, sums)
     return sums.transpose(2, 0, 1)

@@ -14,6 +14,7 @@ from polars_fsel.scan.reducer import TaskReducer
 from polars_fsel.scan.source import Source
 from polars_fsel.stats.moments import MomentReducer, scan_moments
 from polars_fsel.stats.origins import common_origins, fill_origins, ones_and_deviations, zero_gaps
+from polars_fsel.stats.stacks import means_of
 
 _KEPT = 1e-6  # The least share of a sum of squares that centring may leave.
 
@@ -43,6 +44,37 @@ class _Sums:
     xy: Array
     own: Array
     """Each column's count, sum and sum of squares on all the rows that have it."""
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def of(cls, y: Array, origins: Array, lefts: int, filled: bool) -> "_Sums":
+        """From deviations by (column, row), or a stack of those. It overwrites their gaps."""
+
+        def left(values: Array) -> Array:
+            return values[..., :lefts, :]
+
+        def total(values: Array) -> Array:
+            return np.asarray(np.einsum("...j->...", values))
+
+        if not np.isnan(sums := total(y)).any():
+            n, squares = np.full((1, 1), float(y.shape[-1])), np.vecdot(y, y)
+            own = np.array([np.full(sums.shape, y.shape[-1]), sums, squares])
+            x, xx = left(sums[..., None]), left(squares[..., None])
+            return cls(
+                origins, n, x, xx, sums[..., None, :], squares[..., None, :], left(y) @ y.mT, own
+            )
+
+        has, squares = (~zero_gaps(y)).astype(np.float64), y * y
+
+        def by_pair(values: Array) -> tuple[Array, Array]:
+            """Each side's sum over the rows that the other side has."""
+            ours = left(values) @ has.mT
+            return ours, ours.mT if lefts == y.shape[-2] else left(has) @ values.mT
+
+        x, y_sums = by_pair(y)
+        xx, yy = np.zeros((2, 1, 1)) if filled else by_pair(squares)
+        own = np.array([total(side) for side in (has, y, squares)])
+        return cls(origins, left(has) @ has.mT, x, xx, y_sums, yy, left(y) @ y.mT, own)
 
     def shifted(self, by: Array) -> "_Sums":
         """The sums once `by` is added to each column's deviations."""
@@ -84,23 +116,7 @@ class PairReducer(TaskReducer[_Sums, Correlations]):
     @np.errstate(all="ignore")
     def _multiply(self, piece: Batch, origins: Array) -> _Sums:
         y = ones_and_deviations(piece.select(self.columns), origins, self._plain)[1:]
-        left, sums = slice(self._lefts), np.einsum("ij->i", y)
-        if not np.isnan(sums).any():
-            n, squares = np.full((1, 1), float(piece.height)), np.vecdot(y, y)
-            x, xx = sums[left, None], squares[left, None]
-            own = np.array([np.full(len(y), piece.height), sums, squares])
-            return _Sums(origins, n, x, xx, sums[None], squares[None], y[left] @ y.T, own)
-        has, squares = (~zero_gaps(y)).astype(np.float64), y * y
-
-        def by_pair(values: Array) -> tuple[Array, Array]:
-            """Each side's sum over the rows that the other side has."""
-            ours = values[left] @ has.T
-            return ours, ours.T if self._lefts == len(y) else has[left] @ values.T
-
-        x, y_sums = by_pair(y)
-        xx, yy = np.zeros((2, 1, 1)) if self._filled else by_pair(squares)
-        own = np.array([np.einsum("ij->i", side) for side in (has, y, squares)])
-        return _Sums(origins, has[left] @ has.T, x, xx, y_sums, yy, y[left] @ y.T, own)
+        return _Sums.of(y, origins, self._lefts, self._filled)
 
     @np.errstate(all="ignore")
     def merge(self, total: _Sums, later: _Sums) -> _Sums:
@@ -126,10 +142,10 @@ class PairReducer(TaskReducer[_Sums, Correlations]):
                 cross = r[rows] - x_mean * y - means * (x - x_mean * n)
                 r[rows] = pearson_r(cross, x_ss, own_ss, count)
             else:
-                r[rows] = pearson_r(r[rows] - x * y / n, _ss(x, xx, n), _ss(y, yy, n), n)
+                r[rows] = _pairwise_r(r[rows], n, x, xx, y, yy)
                 if len(total.n) > 1:  # There are gaps.
-                    lost = (x * x > (1 - _KEPT) * n * xx) | (y * y > (1 - _KEPT) * n * yy)
-                    doubtful += (np.argwhere(lost & (n > 1)) + np.array([start, 0])).tolist()
+                    lost = _has_lost_digits(n, x, xx, y, yy)
+                    doubtful += (np.argwhere(lost) + np.array([start, 0])).tolist()
         n = np.broadcast_to(total.n, r.shape)
         if self._right is None:
             return Correlations(r, n, doubtful)
@@ -159,6 +175,26 @@ def pairwise_correlations(source: Source, names: Sequence[str]) -> Correlations:
     return Correlations(r, n)
 
 
+@np.errstate(all="ignore")
+def stacked_correlations(stack: Array) -> Correlations:
+    """`pairwise_correlations` in each group of a stack, by (group, left, right)."""
+    means = means_of(stack)
+    sums = _Sums.of(stack - means, means, stack.shape[1], filled=False)
+    sides = sums.n, sums.x, sums.xx, sums.y, sums.yy
+    r = _pairwise_r(sums.xy, *sides)
+    if sums.n.size > 1:  # There are gaps.
+        lost = np.triu(_has_lost_digits(*sides), 1)
+        for left in np.flatnonzero(lost.any(axis=(0, 2))):
+            groups, rights = np.nonzero(lost[:, left])
+            pairs = np.stack([stack[groups, left], stack[groups, rights]], axis=1)
+            pairs[np.isnan(pairs).any(axis=1, keepdims=True).repeat(2, axis=1)] = np.nan
+            # Now both have the same gaps, so each is centred on the rows that they share.
+            own = _Sums.of(pairs - means_of(pairs), means, 2, filled=False)
+            again = _pairwise_r(own.xy, own.n, own.x, own.xx, own.y, own.yy)[:, 0, 1]
+            r[groups, left, rights] = r[groups, rights, left] = again
+    return Correlations(r, np.broadcast_to(sums.n, r.shape))
+
+
 def filled_correlations(
     source: Source, left: Sequence[str], right: Sequence[str] | None = None
 ) -> Correlations:
@@ -172,6 +208,15 @@ def pearson_r(cross: Array, x_ss: Array, y_ss: Array, n: Array) -> Array:
     r = np.where((x_ss == 0) | (y_ss == 0), np.nan, cross / np.sqrt(x_ss) / np.sqrt(y_ss))
     r = np.where(np.abs(r) > 1 - 1e-14, np.sign(r), r)
     return np.where((n > 1) & np.isfinite(x_ss + y_ss), r, np.nan)
+
+
+def _pairwise_r(xy: Array, n: Array, x: Array, xx: Array, y: Array, yy: Array) -> Array:
+    return pearson_r(xy - x * y / n, _ss(x, xx, n), _ss(y, yy, n), n)
+
+
+def _has_lost_digits(n: Array, x: Array, xx: Array, y: Array, yy: Array) -> Array:
+    lost = (x * x > (1 - _KEPT) * n * xx) | (y * y > (1 - _KEPT) * n * yy)
+    return np.asarray(lost & (n > 1))
 
 
 def _ss(total: Array, squares: Array, n: Array) -> Array:

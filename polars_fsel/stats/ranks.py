@@ -9,9 +9,10 @@ import numpy as np
 import polars as pl
 import polars.selectors as cs
 
-from polars_fsel.core.columns import Frame, col, every_series, floats, present, series
+from polars_fsel.core.columns import Frame, every_series, floats, present, series
 from polars_fsel.core.numerics import Array
 from polars_fsel.scan.collect import whole_columns
+from polars_fsel.scan.keys import Groups
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.threads import per_column
 from polars_fsel.stats.binning import Coder, coder_for
@@ -20,30 +21,33 @@ from polars_fsel.stats.sample import take_sample
 _BINS = 32  # So many keep 99.9% of the variance of the ranks.
 
 
-def midranks(column: pl.Series) -> Array:
-    """NaN stays NaN, and infinity stays infinite, so that it is reported as usual."""
-    values = floats(column)
+def midranks(values: Array) -> Array:
+    """Along the last axis. NaN and infinity stay as they are, to be reported as usual."""
     order = np.argsort(values)
-    ordered = values[order]
-    starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
-    sizes = np.diff(starts, append=len(values))
-    ranks = np.empty(len(values))
-    ranks[order] = np.repeat(starts + (sizes + 1) / 2, sizes)
+    ordered = np.take_along_axis(values, order, -1)
+    is_start = np.ones(values.shape, bool)
+    is_start[..., 1:] = ordered[..., 1:] != ordered[..., :-1]
+    starts = np.flatnonzero(is_start)
+    sizes = np.diff(starts, append=values.size)
+    in_order = np.repeat(starts % max(values.shape[-1], 1) + (sizes + 1) / 2, sizes)
+    ranks = np.empty(values.shape)
+    np.put_along_axis(ranks, order, in_order.reshape(values.shape), -1)
     return np.where(np.isfinite(values), ranks, values)
 
 
-def with_ranks(block: pl.DataFrame, names: Sequence[str], by: Sequence[str] = ()) -> pl.DataFrame:
-    """Ranks are within the groups of the columns `by`."""
+def with_ranks(
+    rows: pl.DataFrame, names: Sequence[str], held: Groups | None = None, kept: Array | None = None
+) -> pl.DataFrame:
+    """The rows that are `kept`, with these columns ranked; within `held` groups, if any."""
 
     def ranks_of(name: str) -> Array:
-        if not by:
-            return midranks(series(block, name))
-        x = col(name).cast(pl.Float64)
-        ranks = pl.when(x.is_finite()).then(x.rank().over(list(map(col, by)))).otherwise(x)
-        return floats(block.select(ranks).to_series().alias(""))
+        values = floats(series(rows, name))
+        values = values if kept is None else np.where(kept, values, np.nan)
+        return midranks(values) if held is None else held.each(midranks, values)
 
-    replaced = dict(zip(names, per_column(ranks_of, names, block.height), strict=True))
-    return pl.DataFrame(every_series(block) | replaced)
+    replaced = dict(zip(names, per_column(ranks_of, names, rows.height), strict=True))
+    ranked = pl.DataFrame(every_series(rows) | replaced)
+    return ranked if kept is None else ranked.filter(kept)
 
 
 def ranked(
@@ -61,10 +65,10 @@ def ranked(
         # The target's ranks differ for a feature with gaps, so each of those runs alone.
         runs = [([name for name, mask in masks.items() if mask is None], None)]
         for run, mask in [*runs, *(([name], m) for name, m in masks.items() if m is not None)]:
-            used, by = list(dict.fromkeys([*run, source.target])), source.roles.get("group_by", [])
-            rows = batch.select(used + by)
-            rows = rows if mask is None else rows.filter(mask)
-            rows = with_ranks(rows, [name for name in used if not source.is_text(name)], by)
+            used = list(dict.fromkeys([*run, source.target]))
+            numbers = [name for name in used if not source.is_text(name)]
+            rows = batch.select(used + source.roles.get("group_by", []))
+            rows = with_ranks(rows, numbers, source.groups, mask)
             yield replace(source.in_memory(rows), features=run, census=census)
 
 

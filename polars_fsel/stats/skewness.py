@@ -16,7 +16,6 @@ from polars_fsel.core.numerics import Array
 from polars_fsel.core.pvalues import chi2_log_p
 from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.driver import scan
-from polars_fsel.scan.groups import group_numbers
 from polars_fsel.scan.reducer import ColumnReducer
 from polars_fsel.scan.source import Source
 from polars_fsel.stats.moments import CellMoments
@@ -28,11 +27,12 @@ class _SkewnessReducer(ColumnReducer[Array]):
     """For each group: n, the mean, and the sums of squares and of cubes about it."""
 
     def __init__(self, source: Source, names: Sequence[str]) -> None:
-        self._by, self._groups = source.roles.get("group_by", []), source.group_count
-        super().__init__(names, self._by)
+        self._groups = source.groups
+        self._count = 1 if source.groups is None else len(source.groups)
+        super().__init__(names, source.roles.get("group_by", []))
 
     def empty_column(self, name: str) -> Array:
-        return np.zeros((4, max(self._groups, 1)))
+        return np.zeros((4, self._count))
 
     @np.errstate(all="ignore")
     def reduce_column(self, batch: Batch, name: str) -> Array:
@@ -40,9 +40,9 @@ class _SkewnessReducer(ColumnReducer[Array]):
         kept = slice(None) if (has_value := present(batch.column(name))) is None else has_value
         codes: Array | int = 0
         total: Callable[[Array], Array] = partial(np.sum, keepdims=True)
-        if self._groups:
-            codes = group_numbers(batch, self._by)[kept]
-            total = partial(np.bincount, codes, minlength=self._groups)
+        if self._groups is not None:
+            codes = self._groups.numbers(batch)[kept]
+            total = partial(np.bincount, codes, minlength=self._count)
         n = total(np.broadcast_to(1.0, len(values := values[kept])))
         mean = total(values) / np.maximum(n, 1)
         deviations = values - mean[codes]

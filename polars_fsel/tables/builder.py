@@ -1,6 +1,7 @@
 """A score table while it is being filled in."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -9,11 +10,15 @@ import polars as pl
 from polars_fsel.core.columns import unused_name
 from polars_fsel.core.numerics import Array, best_first
 from polars_fsel.scan.census import Census
+from polars_fsel.scan.keys import Groups
 from polars_fsel.scan.source import Source
+from polars_fsel.scan.threads import per_column
 
 Fields: TypeAlias = Mapping[str, type[pl.DataType]]
 
 LAST_FIELDS: Fields = {"n": pl.Int64, "note": pl.String}
+
+_TEXT_FIELDS = ("note", "test")  # These hold the numbers of texts.
 
 NO_ROWS = "no usable rows"
 TOO_FEW = "too few rows"
@@ -25,12 +30,12 @@ INFINITE = "infinite values, or values too large to square"
 class ScoreTable:
     """Arrays by (feature, group), NaN until filled. `key` orders the rows, least first."""
 
-    def __init__(self, source: Source, census: Census, groups: pl.DataFrame | None = None) -> None:
-        if source.group_count:
-            groups = pl.DataFrame({"group": np.arange(source.group_count)})
-        self.source, self.census, self.groups = source.with_census(census), census, groups
+    def __init__(self, source: Source, census: Census, groups: Groups | None = None) -> None:
+        """`groups` are any that the source did not yet know."""
+        source = source if groups is None else replace(source, groups=groups)
+        self.source, self.census = source.with_census(census), census
         self.features = list(source.features)
-        self._shape = (len(self.features), 1 if groups is None else groups.height)
+        self._shape = (len(self.features), 1 if source.groups is None else len(source.groups))
         self._values: dict[str, Array] = {}
         self._texts: list[str] = []
         self._index: dict[str, int] = {}
@@ -53,9 +58,19 @@ class ScoreTable:
             new = self._code(values) if isinstance(values, str) else self._2d(values)
             self[field][rows] = new if where is None else np.where(where, new, self[field][rows])
 
-    def copy_of(self, names: Sequence[str]) -> dict[str, Array]:
-        """Every field of these features, as `put` takes them."""
-        return {field: values[self.rows(names)].copy() for field, values in self._values.items()}
+    def absorb(
+        self, other: "ScoreTable", groups: Array | slice = slice(None), where: Array | None = None
+    ) -> None:
+        """Take the scores of a table of some of the features, in some of the groups."""
+        rows = np.arange(self._shape[0])[self.rows(other.features)]
+        cells = (rows, groups) if isinstance(groups, slice) else np.ix_(rows, groups)
+        codes = np.array([*map(self._code, other._texts), np.nan])
+        for field, values in other._values.items():
+            if field in _TEXT_FIELDS:
+                values = codes[np.nan_to_num(values, nan=-1).astype(np.intp)]
+            if where is not None:
+                values = np.where(where, values, self[field][cells])
+            self[field][cells] = values
 
     def note(self, names: Sequence[str], where: Array, text: str) -> None:
         """Note these features `where` it applies, unless they have a note already."""
@@ -84,17 +99,22 @@ class ScoreTable:
     def to_frame(self, fields: Fields) -> pl.DataFrame:
         """The finished table: groups in the order of their keys, and best first within each."""
         count, width = self._shape
-        rows = best_first(self["key"].T).ravel()
+        rows = best_first(np.ascontiguousarray(self["key"].T)).ravel()
         groups = np.repeat(np.arange(width), count)
-        columns = [pl.Series("feature", self.features, pl.String).gather(rows)]
-        texts = pl.Series(self._texts, dtype=pl.String)
-        for field, dtype in {**fields, **LAST_FIELDS}.items():
-            values = pl.Series(field, self[field][rows, groups], nan_to_null=True)
-            if dtype is pl.String:
-                values = texts.gather(values.cast(pl.UInt32)).alias(field)
-            columns.append(values if dtype is pl.Float64 else values.cast(dtype))
-        table = pl.DataFrame(columns)
-        return table if self.groups is None else with_keys(self.groups[groups], table)
+        cells, texts = rows * width + groups, pl.Series(self._texts, dtype=pl.String)
+        every = {**fields, **LAST_FIELDS}
+        arrays = {field: self[field] for field in every}
+
+        def column(field: str) -> pl.Series:
+            values = pl.Series(field, arrays[field].take(cells), nan_to_null=True)
+            if every[field] is pl.String:
+                return texts.gather(values.cast(pl.UInt32)).alias(field)
+            return values if every[field] is pl.Float64 else values.cast(every[field])
+
+        names = pl.Series("feature", self.features, pl.String).gather(rows)
+        table = pl.DataFrame([names, *per_column(column, list(every), len(cells))])
+        known = self.source.groups
+        return table if known is None else with_keys(known.keys[groups], table)
 
     def apply_census(self) -> None:
         """Void the scores of IDs and of numbers that were read as text."""
@@ -128,7 +148,6 @@ def key_names(keys: Sequence[str], fields: Sequence[str]) -> list[str]:
 
 
 def with_keys(keys: pl.DataFrame, table: pl.DataFrame) -> pl.DataFrame:
-    """Put the groups' keys before a table's columns, and sort by them."""
+    """Put the key of each row's group before a table's columns."""
     names = key_names(keys.columns, table.columns)
-    keyed = pl.DataFrame(dict(zip(names + table.columns, [*keys, *table], strict=True)))
-    return keyed.sort(pl.nth(range(keys.width)), nulls_last=True, maintain_order=True)
+    return pl.DataFrame(dict(zip(names + table.columns, [*keys, *table], strict=True)))

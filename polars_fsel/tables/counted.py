@@ -1,10 +1,10 @@
 """Filling a score table from each feature's counts against the target."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from polars_fsel.core.columns import Missing
 from polars_fsel.core.limits import MAX_GROUPS
-from polars_fsel.core.numerics import Array
 from polars_fsel.scan.collect import Collect, column_runs
 from polars_fsel.scan.driver import count_rows, scan_with_census
 from polars_fsel.scan.source import Source
@@ -26,7 +26,7 @@ def fill_from_counts(
     missing: Missing = "drop",
 ) -> ScoreTable:
     """Call `put` on the tables of each run of features. A gap is left out, or is a class."""
-    if source.group_count:
+    if source.groups is not None:
         return _fill_by_group(source, names, bins, put, target_is_classes, missing)
     height, scores = count_rows(source), None
     for run in _runs(source, names, height, bins):
@@ -65,16 +65,15 @@ def _fill_by_group(
     scores = ScoreTable(source, census)
     counter = GroupCounter(source, rows, None if target_is_classes else bins, missing == "drop")
 
-    def score(name: str) -> tuple[str, Contingency, Array]:
-        return name, *counter.tables(name, bins)
+    def score(name: str) -> ScoreTable:
+        own = ScoreTable(replace(source, features=[name]), census)
+        tables, infinite = counter.tables(name, bins)
+        put(own, [name], tables)
+        note_counts(own, [name], tables)
+        own.void(name, INFINITE, infinite)
+        return own
 
-    def record(result: tuple[str, Contingency, Array]) -> None:
-        name, tables, infinite = result
-        put(scores, [name], tables)
-        note_counts(scores, [name], tables)
-        scores.void(name, INFINITE, infinite)
-
-    threaded(score, names, record)
+    threaded(score, names, scores.absorb)
     return scores
 
 

@@ -1,8 +1,9 @@
 """Running a score: now or on collection, on all the rows or on each group."""
 
 from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import replace
 from typing import (
-    Any,
     Concatenate,
     Literal,
     NamedTuple,
@@ -13,11 +14,12 @@ from typing import (
     overload,
 )
 
+import numpy as np
 import polars as pl
 
 from polars_fsel.core.columns import Data, Frame
-from polars_fsel.scan.driver import scan_with_census
-from polars_fsel.scan.groups import GroupSizes, each_group
+from polars_fsel.core.numerics import Array
+from polars_fsel.scan.groups import each_group, with_groups
 from polars_fsel.scan.source import Source
 from polars_fsel.tables.builder import LAST_FIELDS, Fields, ScoreTable, key_names, with_keys
 
@@ -35,54 +37,83 @@ class Score(NamedTuple):
     grouping: Grouping = "each"
 
     def compute(self, source: Source) -> ScoreTable:
-        scores = self.fill(source)
+        if self.grouping == "streamed":
+            scores = self.fill(source)
+        else:
+            scores = fill_each_group(source, self.fill, together=self.grouping == "held")
         scores.apply_census()
         return scores
 
 
+def fill_each_group(
+    source: Source,
+    fill: Callable[[Source], ScoreTable],
+    names: list[str] | None = None,
+    *,
+    together: bool = True,
+    wanted: Array | None = None,
+) -> ScoreTable:
+    """`fill` on the rows of the `wanted` groups, as `each_group` gives them; or on the whole.
+
+    `names` are the features that it needs, if not all.
+    """
+    if "group_by" not in source.roles:
+        return fill(source)
+    source = with_groups(source)
+    assert source.census is not None
+    scores, read = (
+        ScoreTable(source, source.census),
+        replace(source, features=names or source.features),
+    )
+    with closing(each_group(read, together=together, wanted=wanted)) as runs:
+        for numbers, rows in runs:
+            scores.absorb(fill(rows), numbers)
+    return scores
+
+
 def score_table(data: Data, source: Source, score: Score) -> Frame:
-    schema: Fields = {"feature": pl.String, **score.fields, **LAST_FIELDS}
-
-    def compute(rows: Source) -> pl.DataFrame:
-        return score.compute(rows).to_frame(score.fields)
-
-    return any_table(data, source, schema, compute, grouping=score.grouping)
+    fields: Fields = {"feature": pl.String, **score.fields, **LAST_FIELDS}
+    return _deferred(data, source, fields, lambda: score.compute(source).to_frame(score.fields))
 
 
 def any_table(
     data: Data,
     source: Source,
     fields: Fields,
-    compute: Callable[[Source], pl.DataFrame],
+    compute: Callable[[Source], tuple[pl.DataFrame, Array]],
     *,
-    grouping: Grouping = "each",
+    together: bool = True,
     refuse_totals: bool = True,
 ) -> Frame:
-    """`compute(source)`; or for a LazyFrame, a plan that will call it."""
-    keys = source.roles.get("group_by", [])
-    names = key_names(keys, list(fields))
-    schema: dict[str, Any] = {
-        **{name: source.dtypes[key] for name, key in zip(names, keys, strict=True)},
-        **fields,
-    }
+    """A table that is not one row a feature. `compute` gives rows, and the group of each."""
 
     def run() -> pl.DataFrame:
-        if grouping == "streamed" or not keys:
-            return compute(source)
-        heads, tables = [], []
-        census, sizes = scan_with_census(source, GroupSizes(keys), refuse_totals=refuse_totals)
-        for own_keys, rows in each_group(source, census, sizes, together=grouping == "held"):
-            table = compute(rows)
-            numbers = (
-                table.drop_in_place(table.columns[0]) if rows.group_count else [0] * len(table)
-            )
-            tables.append(table)
-            heads.append(own_keys[numbers])
-        if not tables:
-            return pl.DataFrame(schema=schema)
-        return with_keys(pl.concat(heads), pl.concat(tables))
+        if "group_by" not in source.roles:
+            return compute(source)[0]
+        grouped = with_groups(source, refuse_totals=refuse_totals)
+        tables, numbers = [pl.DataFrame(schema=dict(fields))], [np.zeros(0, np.intp)]
+        with closing(each_group(grouped, together=together)) as runs:
+            for own_numbers, rows in runs:
+                table, groups = compute(rows)
+                tables.append(table)
+                numbers.append(own_numbers[groups])
+        group_of_row = np.concatenate(numbers)
+        order = np.argsort(group_of_row, kind="stable")
+        assert grouped.groups is not None
+        table = pl.concat(tables, rechunk=True)[order]
+        return with_keys(grouped.groups.keys[group_of_row[order]], table)
 
-    return pl.defer(run, schema=schema).cache() if isinstance(data, pl.LazyFrame) else run()
+    return _deferred(data, source, fields, run)
+
+
+def _deferred(data: Data, source: Source, fields: Fields, run: Callable[[], pl.DataFrame]) -> Frame:
+    """`run()`; or for a LazyFrame, a plan that will call it."""
+    if not isinstance(data, pl.LazyFrame):
+        return run()
+    keys = source.roles.get("group_by", [])
+    names = key_names(keys, list(fields))
+    of_keys = {name: source.dtypes[key] for name, key in zip(names, keys, strict=True)}
+    return pl.defer(run, schema={**of_keys, **fields}).cache()
 
 
 class TableFunction(Protocol[P]):

@@ -23,8 +23,8 @@ from polars_fsel.stats.products.terms import (
 )
 from polars_fsel.stats.qr import LeastSquaresProblem
 
-_STORED = 16 * EPSILON  # Relative rounding in the data, which may have been saved to 15 digits.
-_COMPUTED = 1e-12  # Relative rounding in the factor.
+STORED = 16 * EPSILON  # Relative rounding in the data, which may have been saved to 15 digits.
+COMPUTED = 1e-12  # Relative rounding in the factor.
 
 
 class Coding(NamedTuple):
@@ -84,7 +84,7 @@ class Design:
         rounding = [sum([self._rounding.get(atom, 0) for atom in key]) for key in keys]
         every = np.arange(len(keys))
         spans = [every[span] for span in slices(widths)]
-        self.problem = LeastSquaresProblem(matrix, sizes * (_COMPUTED + np.array(rounding)), spans)
+        self.problem = LeastSquaresProblem(matrix, sizes * (COMPUTED + np.array(rounding)), spans)
 
     @property
     def categoricals(self) -> list[int]:
@@ -134,7 +134,7 @@ class Design:
         if self.intercept:
             self._expansion[value] = shifted(name, -offset)
             spread = (parts[VALUE] / self.weight) ** 0.5
-            self._rounding[value] = _STORED * abs(mean) / spread if spread else 0
+            self._rounding[value] = STORED * abs(mean) / spread if spread else 0
         else:
             self._expansion[value] = shifted(name, origin, mean)
         atoms = [value, (name, None)] if parts.get(None) else [value]

@@ -174,7 +174,8 @@ class BatchEncoder:
 
 def _slot(batch: Batch, texts: list[str], atoms: list[Atom], values: Array | float) -> Slot:
     """`values`, the product of `atoms`, within each combination of the texts' levels."""
-    codes, cells = batch.cells(texts)
+    codes, keys = batch.keys(texts)
+    cells = keys.rows()
     return Slot([key_of([*atoms, *zip(texts, cell, strict=True)]) for cell in cells], codes, values)
 
 

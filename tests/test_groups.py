@@ -1,0 +1,130 @@
+"""Tables by group: every way of reading the groups gives what each group gives alone."""
+
+import datetime as dt
+import tempfile
+from decimal import Decimal
+from operator import methodcaller as call
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from polars.testing import assert_frame_equal
+
+import polars_fsel as fsel
+from tests.support import CountingSource, collected, mixed, noise
+
+ROW = pl.int_range(pl.len())
+
+
+def assert_equals_each_alone(name, df, *arguments, **options):
+    alone = [
+        getattr(rows.drop("key").fsel, name)(*arguments, **options).select(
+            pl.lit(key, pl.Int64).alias("key"), pl.all()
+        )
+        for (key,), rows in sorted(df.partition_by("key", as_dict=True).items())
+    ]
+    together = getattr(df.fsel, name)(*arguments, **options, group_by="key")
+    assert together["key"].is_sorted()
+    order = [column for column in ("key", "feature", "other") if column in together]
+    assert_frame_equal(together.sort(order), pl.concat(alone).sort(order), rel_tol=1e-6)
+
+
+@st.composite
+def awkward_groups(draw):
+    rng = np.random.default_rng(draw(st.integers(0, 2**16)))
+    sizes = draw(st.lists(st.sampled_from([1, 2, 3, 4, 9, 9, 40, 200]), min_size=2, max_size=8))
+    n = sum(sizes)
+    a, b, c, d = rng.normal(size=(4, n))
+    columns = {
+        "shifted": 1e9 + c,
+        "sum": a + b,
+        "near_copy": a + 1e-4 * d,
+        "constant": np.full(n, 0.1),
+        "gappy": np.where(rng.random(n) < 0.4, np.nan, d),
+        "far_where_gappy": np.where(c < 0, 1e8, c),
+        "gaps_where_far": np.where(c < 0, np.nan, c + b),
+        "infinite": np.where(np.arange(n) == 1, np.inf, rng.normal(size=n)),
+        "flag": rng.random(n) < 0.3,
+        "codes": np.where(rng.random(n) < 0.1, -99, rng.integers(1, 9, n)),
+        "counter": np.arange(n),
+        "text": rng.choice(["u", "v", "w", None], n).tolist(),
+    }
+    names = draw(st.lists(st.sampled_from(list(columns)), max_size=6, unique=True))
+    keys = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
+    frame = {"a": a, "b": b, **{name: columns[name] for name in names}, "key": keys}
+    return pl.DataFrame(frame, schema_overrides={"text": pl.String} if "text" in names else None)
+
+
+@settings(max_examples=settings().max_examples * 2)
+@given(awkward_groups())
+def test_tables_of_pairs_and_profiles_equal_each_group_alone(df):
+    assert_equals_each_alone("correlations", df)
+    assert_equals_each_alone("correlations", df, min_abs_r=0.61)
+    assert_equals_each_alone("vif", df)
+    assert_equals_each_alone("profile", df)
+    assert_equals_each_alone("profile", df.with_columns(pl.when(ROW % 5 > 0).then("a")), "a")
+
+
+def test_each_group_lists_its_strongest_pair_first():
+    table = noise(600, 5).fsel.correlations(group_by=(ROW % 7).alias("key"))
+    assert table.select((pl.col("r").abs().diff() <= 0).all().over("key").all()).item()
+
+
+KEYS = {
+    "float": pl.Series([0.0, -0.0, np.nan, None, 1.5, -2.0]),
+    "text": pl.Series(["b", "a", None, "", "c", "d"]),
+    "category": pl.Series(["b", "a", None, "", "c", "d"], dtype=pl.Categorical),
+    "enum": pl.Series(["b", "a", None, "c", "c", "d"], dtype=pl.Enum([*"dcba"])),
+    "flag": pl.Series([True, False, None] * 2),
+    "decimal": pl.Series([Decimal(i) / 4 for i in range(5)] + [None]),
+    "long": pl.Series([2**70 + i for i in range(5)] + [None], dtype=pl.Int128),
+    "time": pl.Series([dt.datetime(2020, 1, i, tzinfo=dt.UTC) for i in range(1, 6)] + [None]),
+    "null": pl.Series([None] * 6),
+}
+
+
+@pytest.mark.parametrize("key", KEYS)
+@pytest.mark.parametrize("reading", ["held", "filtered", "written out", "written twice"])
+def test_keys_of_every_type(key, reading, small_batches, monkeypatch):
+    df = mixed(120).select("a", "gappy", "h", "y", key=KEYS[key].gather(np.arange(120) % 6))
+    df = df.with_columns(other=ROW % 4 // 2)
+    if reading != "held":
+        monkeypatch.setattr("polars_fsel.scan.groups.IN_MEMORY_CELLS", 100)
+    monkeypatch.setattr("polars_fsel.scan.groups._MOST_RESCANS", 99 if reading == "filtered" else 1)
+    monkeypatch.setattr("polars_fsel.scan.groups._MOST_FILES", 2 if "twice" in reading else 64)
+    keys = [pl.col("key").fill_nan(None) if key == "float" else "key", "other"]
+    expected = df.group_by(keys).agg(pl.col("a").fsel.chi2("y")).sort(keys, nulls_last=True)
+    parts = [df[:50].lazy(), df[50:].lazy()]
+    table = fsel.chi2(parts, "y", group_by=["key", "other"]).filter(feature="a")
+    assert_frame_equal(table.select("key", "other", a="chi2"), expected)
+    variances = fsel.variance(parts, "a", group_by=["key", "other"])
+    assert_frame_equal(variances.select("key", "other"), expected.drop("a"))
+
+
+@pytest.mark.parametrize(
+    ("method", "scans"),
+    [
+        (call("mutual_info", "y", group_by="key"), 2),
+        (call("correlations", group_by="key"), 2),
+        (call("profile", "y", group_by="key"), 2),
+        (call("rank", "y", ["a", "b"], group_by="key"), 4),  # As with a skewed target.
+    ],
+)
+def test_scattered_groups_cost_few_scans(method, scans, small_batches, monkeypatch, tmp_path):
+    df = mixed(600).with_columns(key=ROW * 7 % 30)
+    expected, source = method(df.fsel), CountingSource(df)
+    monkeypatch.setattr("polars_fsel.scan.groups.IN_MEMORY_CELLS", 400)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    assert_frame_equal(collected(method(source.frame.fsel)), expected)
+    assert source.scans == scans
+    assert not list(tmp_path.iterdir())
+
+
+def test_sorted_groups_are_not_written_out(small_batches, monkeypatch):
+    df = mixed(600).with_columns(key=ROW // 20)
+    monkeypatch.setattr("polars_fsel.scan.groups.IN_MEMORY_CELLS", 400)
+    monkeypatch.setattr(tempfile, "tempdir", "no such folder")
+    lazy = df.lazy().fsel.entropy(group_by="key").collect()
+    assert_frame_equal(lazy, df.fsel.entropy(group_by="key"))
