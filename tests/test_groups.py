@@ -128,3 +128,10 @@ def test_sorted_groups_are_not_written_out(small_batches, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", "no such folder")
     lazy = df.lazy().fsel.entropy(group_by="key").collect()
     assert_frame_equal(lazy, df.fsel.entropy(group_by="key"))
+
+
+def test_many_groups_in_many_batches(monkeypatch):
+    monkeypatch.setattr("polars_fsel.scan.driver.BATCH_ROWS", 20_000)
+    df = noise(100_000, ["x", "y"]).with_columns(key=ROW * 7919 % 25_000)
+    expected = df.group_by("key").agg(r=pl.corr("x", "y")).sort("key")
+    assert_frame_equal(df.lazy().fsel.r2("y", group_by="key").collect()["key", "r"], expected)

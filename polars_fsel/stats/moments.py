@@ -22,6 +22,7 @@ from polars_fsel.scan.threads import per_column
 
 _TILE_CELLS = 131_072  # Small enough to stay in cache between passes.
 _TASK_CELLS = 2_000_000
+_CACHED_CELLS = 10_000
 _ONE_CELL = pl.DataFrame({"0": [0]})
 
 
@@ -155,14 +156,22 @@ class MomentReducer(TaskReducer[_State, _State]):
         total.rows += np.bincount(codes, minlength=len(total.rows))
         sums = total.running
         if sums is None or sums.shape[1] < len(total.cells):
-            spare = 1 if sums is None else 1.5
-            grown = np.zeros((len(self.names), int(spare * len(total.cells)), self._fields))
+            spare = 0 if sums is None else len(total.cells) // 4
+            grown = np.zeros((len(self.names), len(total.cells) + spare, self._fields))
             if sums is not None:
                 grown[:, : sums.shape[1]] = sums
             sums = total.running = grown
 
+        # Where the sums are too many for the cache, and few rows share each, visit them in order.
+        order: Array | slice = slice(None)
+        if len(total.cells) > max(_CACHED_CELLS, batch.height / 8):
+            codes, order = np.divmod(
+                np.sort(codes * len(codes) + np.arange(len(codes))), len(codes)
+            )
+            y = read_only(y[order]) if len(y) else y
+
         def add(column: int) -> None:
-            x = read_only(floats(batch.column(self.names[column])))
+            x = read_only(floats(batch.column(self.names[column]))[order])
             sum_by_cell(x[None], y, codes, sums[column : column + 1])
 
         per_column(add, range(len(self.names)), batch.height)

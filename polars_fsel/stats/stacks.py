@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from polars_fsel.core.columns import float_rows
+from polars_fsel.core.columns import floats
 from polars_fsel.core.numerics import Array
 from polars_fsel.scan.collect import Collect
 from polars_fsel.scan.driver import scan
@@ -23,11 +23,12 @@ def map_stacks(
 ) -> list[tuple[slice, R]]:
     """Runs of a source's held groups, each with `work` on its values by (group, column, row)."""
     assert source.groups is not None
-    rows, plain = scan(source, Collect(source, names)).select(names), source.are_plain(names)
+    rows = scan(source, Collect(source, names))
+    columns = [floats(rows.column(name)) for name in names]
 
     def of_block(block: tuple[slice, slice]) -> tuple[slice, R]:
         groups, span = block
-        values = np.ascontiguousarray(float_rows(rows[span], plain), np.float64)
+        values = np.array([column[span] for column in columns])
         return groups, work(
             values.reshape(len(names), groups.stop - groups.start, -1).swapaxes(0, 1)
         )
