@@ -29,11 +29,23 @@ def locate(parts: Array, starts: Array, widths: Array, terms: Array) -> tuple[Ar
     return found[:dense], found[dense:], width
 
 
+@jit
+def _columns_of_rows(codes: Array, coded: Array, width: int) -> Array:
+    """By (part, row), the column that a row has; or `width`, a spare one, to avoid a branch."""
+    columns = np.empty((len(coded), codes.shape[1]), np.uint32)
+    for part in range(len(coded)):
+        code, first, own = codes[coded[part, 1]], coded[part, 2], columns[part]
+        for row in range(len(own)):
+            own[row] = first + code[row] if code[row] >= 0 else width
+    return columns
+
+
 @jit_sums
 def predict(values: Array, codes: Array, dense: Array, coded: Array, slopes: Array) -> Array:
     """Xβ by (output, row), from slopes by (column, output)."""
     height = values.shape[1]
     predictors = np.zeros((slopes.shape[1], height))
+    columns = _columns_of_rows(codes, coded, len(slopes))
     for k in range(slopes.shape[1]):
         for start in range(0, height, 8 * _BLOCK):
             total = predictors[k, start : start + 8 * _BLOCK]
@@ -41,11 +53,11 @@ def predict(values: Array, codes: Array, dense: Array, coded: Array, slopes: Arr
                 x, slope = values[dense[part, 0], start:], slopes[dense[part, 2], k]
                 for row in range(len(total)):
                     total[row] += slope * x[row]
+        padded, total = np.append(slopes[:, k], 0.0), predictors[k]
         for part in range(len(coded)):
-            x, code, first = values[coded[part, 0]], codes[coded[part, 1]], coded[part, 2]
+            x, own = values[coded[part, 0]], columns[part]
             for row in range(height):
-                if code[row] >= 0:
-                    predictors[k, row] += slopes[first + code[row], k] * x[row]
+                total[row] += padded[own[row]] * x[row]
     return predictors
 
 
@@ -54,21 +66,19 @@ def correlate(
     values: Array, codes: Array, dense: Array, coded: Array, width: int, residuals: Array
 ) -> Array:
     """Xᵀr, by parameter."""
-    outputs = len(residuals)
-    sums = np.zeros(width * outputs)
-    for k in range(outputs):
+    sums, columns = np.zeros((width + 1, len(residuals))), _columns_of_rows(codes, coded, width)
+    for k in range(len(residuals)):
         residual = residuals[k]
         for part in range(len(dense)):
             x, total = values[dense[part, 0]], 0.0
             for row in range(len(x)):
                 total += x[row] * residual[row]
-            sums[dense[part, 2] * outputs + k] = total
+            sums[dense[part, 2], k] = total
         for part in range(len(coded)):
-            x, code, first = values[coded[part, 0]], codes[coded[part, 1]], coded[part, 2]
+            x, own = values[coded[part, 0]], columns[part]
             for row in range(len(x)):
-                if code[row] >= 0:
-                    sums[(first + code[row]) * outputs + k] += x[row] * residual[row]
-    return sums
+                sums[own[row], np.uint64(k)] += x[row] * residual[row]
+    return sums[:width].ravel()
 
 
 @jit_sums
@@ -103,19 +113,46 @@ def _dense_products(
 
 
 @jit
-def _coded_products(
-    values: Array, codes: Array, left: Array, right: Array, weights: Array, out: Array
+def _coded_by_dense(
+    values: Array, coded: Array, columns: Array, dense: Array, weights: Array, out: Array
 ) -> None:
-    """Where the left parts are coded, and the right ones of either kind."""
-    for i in range(len(left)):
-        x, code, first = values[left[i, 0]], codes[left[i, 1]], left[i, 2]
-        for j in range(len(right)):
-            y, is_coded, other = values[right[j, 0]], right[j, 1] >= 0, right[j, 2]
-            other_code = codes[max(right[j, 1], 0)]
+    """Four dense columns at a time, which share the work of finding the level."""
+    spare, last = out.shape[1] - 1, len(dense) - 1
+    for part in range(len(coded)):
+        x, own = values[coded[part, 0]], columns[part]
+        for j in range(0, len(dense), 4):
+            a, b = values[dense[j, 0]], values[dense[min(j + 1, last), 0]]
+            c, d = values[dense[min(j + 2, last), 0]], values[dense[min(j + 3, last), 0]]
+            at_a = np.uint64(dense[j, 2])
+            at_b = np.uint64(dense[j + 1, 2] if j + 1 <= last else spare)
+            at_c = np.uint64(dense[j + 2, 2] if j + 2 <= last else spare)
+            at_d = np.uint64(dense[j + 3, 2] if j + 3 <= last else spare)
             for row in range(len(weights)):
-                level = other_code[row] if is_coded else 0
-                if code[row] >= 0 and level >= 0:
-                    out[first + code[row], other + level] += weights[row] * x[row] * y[row]
+                level, weighted = own[row], weights[row] * x[row]
+                out[level, at_a] += weighted * a[row]
+                out[level, at_b] += weighted * b[row]
+                out[level, at_c] += weighted * c[row]
+                out[level, at_d] += weighted * d[row]
+
+
+@jit
+def _coded_by_coded(
+    values: Array,
+    left: tuple[Array, Array],
+    right: tuple[Array, Array],
+    weights: Array,
+    same: bool,
+    out: Array,
+) -> None:
+    """Each side is its parts and their rows' columns. If they are the `same`, this gives half: the
+    products are `out` plus its transpose."""
+    for i in range(len(left[0])):
+        weighted, own = weights * values[left[0][i, 0]], left[1][i]
+        for j in range(i if same else 0, len(right[0])):
+            y, other = values[right[0][j, 0]], right[1][j]
+            share = 0.5 if same and i == j else 1.0
+            for row in range(len(weights)):
+                out[own[row], other[row]] += share * weighted[row] * y[row]
 
 
 @jit
@@ -131,18 +168,21 @@ def curvature(
     """XᵀWZ by parameter, for two located models. `same` says that they are one."""
     outputs, covariances = len(variances), np.empty(means.shape[1])
     result = np.empty((left[2] * outputs, right[2] * outputs))
+    ours = _columns_of_rows(codes, left[1], left[2])
+    theirs = ours if same else _columns_of_rows(codes, right[1], right[2])
     for k in range(outputs):
         for m in range(k + 1):
             if m < k:
                 for row in range(len(covariances)):
                     covariances[row] = -means[k, row] * means[m, row]
             weights = covariances if m < k else variances[k]
-            block, turned = np.zeros((left[2], right[2])), np.zeros((right[2], left[2]))
+            block = np.zeros((left[2] + 1, right[2] + 1))
+            turned = np.zeros((right[2] + 1, left[2] + 1))
             _dense_products(values, left[0], right[0], weights, same, block)
-            _coded_products(values, codes, left[1], right[1], weights, block)
-            _coded_products(values, codes, right[1], left[0], weights, turned)
+            _coded_by_coded(values, (right[1], theirs), (left[1], ours), weights, same, turned)
+            _coded_by_dense(values, right[1], theirs, left[0], weights, turned)
             if not same:
-                _coded_products(values, codes, left[1], right[0], weights, block)
+                _coded_by_dense(values, left[1], ours, right[0], weights, block)
             for i in range(left[2]):
                 for j in range(right[2]):
                     entry = block[i, j] + turned[j, i] + (turned[i, j] if same else 0.0)
