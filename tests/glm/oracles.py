@@ -7,6 +7,8 @@ import polars as pl
 from hypothesis import strategies as st
 from scipy import optimize, special
 
+from polars_fsel.fitting.arguments.options import Options
+from polars_fsel.fitting.prepare import prepare
 from polars_fsel.testing import classification_frames
 from tests.support import is_hierarchical, matrix
 
@@ -50,7 +52,7 @@ class Plain:
         else:
             codes = df["y"].rank("dense").to_numpy() - 1
             self.y = np.eye(codes.max() + 1)[codes][:, 1:]
-        self._fits = {}
+        self._options, self._fits = options, {}
 
     def at(self, eta):
         """The deviance and the means."""
@@ -68,11 +70,24 @@ class Plain:
     def fit(self, terms):
         """The least deviance, and the number of parameters."""
         if frozenset(terms) not in self._fits:
-            self._fits[frozenset(terms)] = self._fit(self.basis(terms))
+            x = self.basis(terms)
+            deviance, eta = self._fit(x, np.zeros(self.y.shape))
+            # Near separation these steps can stall. Any start in the model's span is a fair one.
+            if np.abs(eta).max() > 100 and deviance > 1e-6:
+                deviance = min(deviance, self._fit(x, x @ (x.T @ self._proposal(terms)))[0])
+            self._fits[frozenset(terms)] = deviance, x.shape[1] * self.y.shape[1]
         return self._fits[frozenset(terms)]
 
-    def _fit(self, x):
-        eta, size = np.zeros(self.y.shape), x.shape[1] * self.y.shape[1]
+    def _proposal(self, terms):
+        """The linear predictors at which the package puts the supremum."""
+        fitter = prepare(self.df, "y", list(terms), Options(**self._options), None).fitter
+        solver, every = fitter._solver, range(len(fitter.widths))
+        model, slopes = solver.likelihood.model(every), solver.solve(every).coefficients
+        chunks = solver.likelihood.passes.chunks
+        return np.hstack([chunk.predict(model, slopes) for chunk in chunks]).T
+
+    def _fit(self, x, eta):
+        size = x.shape[1] * self.y.shape[1]
         deviance, mean = self.at(eta)
         for _ in range(200 * (size > 0)):
             covariance = np.einsum("ik,kl->ikl", mean, np.eye(mean.shape[1]))
@@ -86,7 +101,7 @@ class Plain:
             before, (deviance, mean) = deviance, self.at(eta)
             if before - deviance < 1e-10:
                 break
-        return deviance, size
+        return deviance, eta
 
     def score(self, terms, penalty):
         deviance, size = self.fit(terms)
