@@ -116,23 +116,26 @@ def _dense_products(
 def _coded_by_dense(
     values: Array, coded: Array, columns: Array, dense: Array, weights: Array, out: Array
 ) -> None:
-    """Four dense columns at a time, which share the work of finding the level."""
-    spare, last = out.shape[1] - 1, len(dense) - 1
-    for part in range(len(coded)):
-        x, own = values[coded[part, 0]], columns[part]
-        for j in range(0, len(dense), 4):
-            a, b = values[dense[j, 0]], values[dense[min(j + 1, last), 0]]
-            c, d = values[dense[min(j + 2, last), 0]], values[dense[min(j + 3, last), 0]]
-            at_a = np.uint64(dense[j, 2])
-            at_b = np.uint64(dense[j + 1, 2] if j + 1 <= last else spare)
-            at_c = np.uint64(dense[j + 2, 2] if j + 2 <= last else spare)
-            at_d = np.uint64(dense[j + 3, 2] if j + 3 <= last else spare)
-            for row in range(len(weights)):
-                level, weighted = own[row], weights[row] * x[row]
-                out[level, at_a] += weighted * a[row]
-                out[level, at_b] += weighted * b[row]
-                out[level, at_c] += weighted * c[row]
-                out[level, at_d] += weighted * d[row]
+    """A block of the dense columns is turned, so that a row is added to its levels as a vector."""
+    if not len(coded) or not len(dense):
+        return
+    width = -(-len(dense) // 8) * 8
+    turned, sums = np.zeros((_BLOCK, width)), np.zeros((len(out), width))
+    for start in range(0, len(weights), _BLOCK):
+        weight = weights[start : start + _BLOCK]
+        for j in range(len(dense)):
+            y = values[dense[j, 0], start:]
+            for row in range(len(weight)):
+                turned[row, j] = weight[row] * y[row]
+        for part in range(len(coded)):
+            x, own = values[coded[part, 0], start:], columns[part, start:]
+            for row in range(len(weight)):
+                level, value = own[row], x[row]
+                for j in range(np.uint64(width)):
+                    sums[level, j] += value * turned[row, j]
+    for level in range(len(out)):
+        for j in range(len(dense)):
+            out[level, dense[j, 2]] += sums[level, j]
 
 
 @jit
