@@ -4,18 +4,17 @@ It minimises the deviance over twice the total weight, plus the penalty times th
 standardised slopes' sizes. With several classes, a slope's size is its length over all of them.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
 
-from polars_fsel.core.jit import jit, jit_sums
 from polars_fsel.core.limits import check_parameters
 from polars_fsel.core.numerics import Array
 from polars_fsel.fitting.models.glm.likelihood import Probe
 from polars_fsel.fitting.models.glm.newton import cholesky, not_converged
+from polars_fsel.fitting.models.glm.penalised import minimise
 from polars_fsel.fitting.models.glm.solver import Solver
 from polars_fsel.fitting.models.least_squares.lars import with_references
 from polars_fsel.stats.qr import solve_upper
@@ -183,70 +182,8 @@ class _Path:
         weight, slopes = self._solver.design.weight, self._slopes.copy()
         moved = slopes[at_hand]
         matrix = change.T @ matrix @ change / weight
-        blocks = np.einsum("ikil->ikl", matrix.reshape(*moved.shape, *moved.shape))
-        _descend_by_column(
-            matrix, gradient @ change / weight, moved, *np.linalg.eigh(blocks), penalty
-        )
+        minimise(matrix, gradient @ change / weight, moved, penalty, _ACCURACY)
         step = change @ (moved - slopes[at_hand]).ravel()
         slopes[at_hand] = moved
         fixed_step = solve_upper(factor, own - across @ step)
         return self._fixed + fixed_step.reshape(self._fixed.shape), slopes
-
-
-@jit_sums
-def _descend_by_column(
-    matrix: Array, gradient: Array, slopes: Array, values: Array, vectors: Array, penalty: float
-) -> None:
-    """Minimise a penalised quadratic in place, exactly over one column's slopes at a time.
-
-    `values` and `vectors` are the eigendecomposition of each column's own curvature.
-    """
-    count, outputs = slopes.shape
-    pull, new = np.empty(outputs), np.empty(outputs)
-    for _ in range(10_000):
-        largest = 0.0
-        for column in range(count):
-            first, value, vector = column * outputs, values[column], vectors[column]
-            squares = 0.0
-            for e in range(outputs):  # The gradient at 0, along each eigenvector.
-                pull[e] = 0.0
-                for k in range(outputs):
-                    pull[e] += vector[k, e] * (gradient[first + k] + value[e] * slopes[column, k])
-                squares += pull[e] ** 2
-            new[:] = 0.0
-            if squares > (penalty * (1 + 1e-9)) ** 2:
-                length = _length(pull, value, penalty)
-                for e in range(outputs):
-                    for k in range(outputs):
-                        new[k] += (
-                            vector[k, e]
-                            * pull[e]
-                            * length
-                            / (max(value[e], 1e-12) * length + penalty)
-                        )
-            for k in range(outputs):
-                change, row = new[k] - slopes[column, k], matrix[first + k]
-                if change != 0:
-                    slopes[column, k] = new[k]
-                    largest = max(largest, abs(change) * row[first + k])
-                    for other in range(len(gradient)):
-                        gradient[other] -= change * row[other]
-        if largest < 0.03 * _ACCURACY * penalty:
-            return
-
-
-@jit
-def _length(pull: Array, values: Array, penalty: float) -> float:
-    """The t with Σ (pull / (value × t + penalty))² = 1. Newton's method rises to it from 0."""
-    length = 0.0
-    for _ in range(50):
-        total = slope = 0.0
-        for e in range(len(pull)):
-            value = max(values[e], 1e-12)
-            share = (pull[e] / (value * length + penalty)) ** 2
-            total, slope = total + share, slope + share * value / (value * length + penalty)
-        step = total * (math.sqrt(total) - 1) / slope
-        length += step
-        if step <= 1e-10 * length:
-            break
-    return length
