@@ -18,6 +18,7 @@ from polars_fsel.stats.qr import UpdatableQR
 # to give standard errors.
 _FRAGILE = 1e9
 ROUGH = 1e6
+_SAMPLE_PRIOR = 0.25  # The precision of a level's log odds, in a first guess.
 
 
 class Solution(NamedTuple):
@@ -124,8 +125,12 @@ class Solver:
             return None
         likelihood = copy.copy(self.likelihood)
         likelihood.passes = sample
-        fit = Newton(likelihood, likelihood.model(terms))
-        for _ in range(7):  # No more, since a sample may be separated.
+        # A rare level often separates a sample and not the whole, and would start far off.
+        model = likelihood.model(terms)
+        sizes = np.repeat(likelihood.sizes[likelihood.columns(model)], likelihood.outputs)
+        precision = _SAMPLE_PRIOR * likelihood.weight / likelihood.n * np.minimum(sizes, 1) ** 2
+        fit = Newton(likelihood, model, prior=np.diag(precision))
+        for _ in range(7):
             if fit.reach > 0.3:
                 advance([fit])
         return fit.coefficients
