@@ -82,6 +82,10 @@ class Family(ABC):
         """Sums over rows. The empty model's intercepts are the log ratios to the first."""
         return np.bincount(outcomes.astype(np.intp), weights, len(self.classes))
 
+    def occurrences(self, outcomes: Array) -> Array:
+        """By (total, row): 1 where the row adds to that one of the `totals`, and otherwise 0."""
+        return np.asarray(outcomes == np.arange(len(self.classes))[:, None], np.float64)
+
     def minus_two_log_likelihood(self, deviance: Array, n: float) -> Array:
         return deviance
 
@@ -220,6 +224,9 @@ class Poisson(Family):
 
     def totals(self, outcomes: Array, weights: Array, offsets: Array | float) -> Array:
         return np.array([(weights * np.exp(offsets)).sum(), weights @ outcomes])
+
+    def occurrences(self, outcomes: Array) -> Array:
+        return np.array([np.ones(len(outcomes)), outcomes > 0])
 
     def minus_two_log_likelihood(self, deviance: Array, n: float) -> Array:
         return (deviance + self.saturated) / self.dispersion

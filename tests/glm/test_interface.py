@@ -9,6 +9,7 @@ from pytest import approx
 from sklearn import metrics
 
 import polars_fsel as fsel
+from polars_fsel.fitting.models.glm.newton import Newton
 from polars_fsel.sklearn import Selector
 from tests.support import CountingSource, mixed, noise, shuffling
 
@@ -252,3 +253,20 @@ def test_a_start_from_a_sample_changes_nothing(monkeypatch):
     assert df.fsel.fit("two", TERMS).coefficients[:, 1:].to_numpy() == approx(
         whole.coefficients[:, 1:].to_numpy(), 1e-5
     )
+
+
+@pytest.mark.parametrize("family", ["binomial", "multinomial", "poisson"])
+def test_a_level_without_some_class_takes_few_passes(family, monkeypatch):
+    rng = np.random.default_rng(0)
+    y = rng.integers(0, 3 if family == "multinomial" else 2, 400)
+    level = np.where(np.arange(400) < 6, np.char.add("rare", y.astype(str)), "common")
+    df = pl.DataFrame({"x": rng.normal(size=400), "level": level, "y": y})
+    common = df[6:].fsel.fit("y", "x", family=family)
+
+    passes, take = [], Newton.take
+    monkeypatch.setattr(Newton, "take", lambda *both: passes.append(both[0]) or take(*both))
+    model = df.fsel.fit("y", family=family)
+    assert max(map(passes.count, passes)) <= 7
+    assert model.separated
+    if family != "poisson":  # The rare rows are fitted perfectly, and add nothing.
+        assert model.deviance == pytest.approx(common.deviance)

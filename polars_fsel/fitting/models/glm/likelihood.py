@@ -76,9 +76,15 @@ def _differentiate(family: Family, probe: Probe, chunk: Chunk) -> Sums:
 def _summarise(family: Family, terms: Array, chunk: Chunk) -> Sums:
     outcomes, weights, offsets = chunk.observed
     totals = family.totals(outcomes, weights, 0.0 if offsets is None else offsets)
+    dense, coded, width = chunk.locate(terms)
+    by_level = np.zeros(width * (family.outputs + 1))
+    if len(coded):
+        occurs = family.occurrences(outcomes)
+        by_level = correlate(chunk.values, chunk.codes, dense[:0], coded, width, occurs)
     return (
-        extremes(chunk.values, chunk.codes, *chunk.locate(terms)),
+        extremes(chunk.values, chunk.codes, dense, coded, width),
         totals,
+        by_level,
         weights.sum(),
         weights.min(),
     )
@@ -87,8 +93,8 @@ def _summarise(family: Family, terms: Array, chunk: Chunk) -> Sums:
 def _merge_summaries(total: Sums, later: Sums) -> Sums:
     return (
         np.maximum(total[0], later[0]),
-        *add_sums(total[1:3], later[1:3]),
-        min(total[3], later[3]),
+        *add_sums(total[1:-1], later[1:-1]),
+        min(total[-1], later[-1]),
     )
 
 
@@ -110,12 +116,16 @@ class Likelihood:
         self.widths, self.outputs, self._runs = widths, family.outputs, runs
         self.firsts = np.cumsum(widths) - widths
         every = partial(_summarise, family, np.arange(len(widths)))
-        ((self.extremes, self.totals, self.weight, lightest),) = passes.run(
+        ((self.extremes, self.totals, by_level, self.weight, lightest),) = passes.run(
             [every], lambda: range(len(widths)), n * len(runs), _merge_summaries
         )
         self.separating_deviance = 2 * math.log(2) * lightest if family.classes else 0
         """Below this every row's class is its likeliest, so a multiple of the fit is perfect."""
         self.sizes = self.extremes.max(axis=0)
+        absent = by_level.reshape(-1, self.outputs + 1) == 0
+        is_level = (self.extremes.T == [1, 0]).all(axis=1) & ~absent.all(axis=1)
+        self.absent = absent & is_level[:, None]
+        """By (column, class): whether the column is a level in which the class never occurs."""
         # The least curvature that a column is taken to have, so that a step is always finite.
         self.least_curvature = 1e-20 * self.totals.sum() / n * self.sizes**2 + 1e-200
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from polars_fsel.core.numerics import Array
 from polars_fsel.fitting.models.glm.bounds import Additions, Survey, bound_additions, bound_drops
-from polars_fsel.fitting.models.glm.likelihood import Probe
 from polars_fsel.fitting.models.glm.newton import Newton, advance
 from polars_fsel.fitting.models.glm.solver import Attempt, Solution, Solver
 
@@ -56,7 +55,8 @@ class Race:
             and np.array_equal(known.probe.terms, terms)
             and np.isin(self._terms[adds], known.probe.others).all()
         ):
-            probe = Probe(terms, current.coefficients, self._terms[adds], True)
+            probe = Newton(likelihood, terms, current.coefficients).probe()
+            probe = probe._replace(others=self._terms[adds], surveys=True)
             known = Survey(probe, next(likelihood.evaluate([probe])))
         model = Newton(likelihood, terms, known.probe.coefficients)
         if not model.take(known.found):

@@ -27,6 +27,7 @@ NEAR_FLOOR = 100  # A separated fit stalls within this multiple of its least cur
 _FIRST_RADIUS = 100
 _STUCK = 6  # rejected steps, after which a fit takes a `_Detour`
 _SHRINK = 0.1
+_NEVER = 55  # Log odds this low leave less than the least curvature.
 _SLOW = 0.5  # A step of this reach is not yet converging fast, as under separation it never will.
 
 
@@ -94,9 +95,15 @@ class Newton:
         self.least = np.repeat(likelihood.least_curvature[self.columns], likelihood.outputs)[free]
         self._rounding = _ROUNDING * likelihood.weight
 
-        self.point = likelihood.origin(len(self.columns)).ravel()
+        is_free = np.zeros((len(self.columns), likelihood.outputs), bool)
+        is_free.ravel()[free] = prior is None
+        absent = likelihood.absent[self.columns]
+        self._pure = np.flatnonzero(absent.any(axis=1) & is_free[:, 0])
+        """The places of the levels in which some class never occurs."""
+        self._absent = absent[self._pure]
+        self.point = self._ruled_out(likelihood.origin(len(self.columns)).ravel())
         self.value = likelihood.null_deviance
-        """The deviance at `point`, with the prior's penalty."""
+        """The deviance at `point`, with the prior's penalty; at first, a bound on it."""
         self.step = np.zeros(len(self.point))
         """Newton's, from `point`."""
         self.decrement = math.inf
@@ -120,8 +127,26 @@ class Newton:
         trusted = self.point + self.step if self.reach <= 1 else self.point
         return trusted.reshape(-1, self.likelihood.outputs)
 
+    def _ruled_out(self, point: Array) -> Array:
+        """The point, with no odds left for a class in a level that never has it.
+
+        That can only lower the deviance, and Newton's steps would take a dozen passes to do it.
+        """
+        if not len(self._pure):
+            return point
+        coefficients = point.reshape(-1, self.likelihood.outputs).copy()
+        effects = np.zeros(self._absent.shape)
+        effects[:, 1:] = coefficients[self._pure]
+        least = np.where(self._absent, np.inf, effects).min(axis=1, keepdims=True)
+        effects = np.where(self._absent & (effects > least - _NEVER), least - 1.2 * _NEVER, effects)
+        coefficients[self._pure] = effects[:, 1:] - effects[:, :1]
+        return coefficients.ravel()
+
+    def _trial(self) -> Array:
+        return self._ruled_out(self.point + self._length * self._direction)
+
     def probe(self) -> Probe:
-        trial = self.point + self._length * self._direction
+        trial = self._trial()
         if self._detour is not None and self._detour.metric is None:
             trial = _SHRINK * self.point
         return Probe(self.terms, trial.reshape(-1, self.likelihood.outputs))
@@ -131,7 +156,7 @@ class Newton:
         self._passes += 1
         if self._passes > _MOST_PASSES:
             raise not_converged()
-        free, trial = self.free, self.point + self._length * self._direction
+        free, trial = self.free, self._trial()
         if self._detour is not None and self._detour.metric is None:
             self._detour.metric = found.curvature[free][:, free]
             self._steer(self._detour)
