@@ -38,6 +38,8 @@ from polars_fsel.scan.progress import progress
 from polars_fsel.scan.threads import one_blas_thread, thread_count
 
 _MAX_BACKWARD = 256  # columns, for the backward path to be worth its cost as a first guess
+_FIRST_SHARE = 0.1  # Of the time, before the chosen model is proven by itself.
+_ALONE = 0.003  # seconds of work before threads are started
 
 
 @takes_cross_products
@@ -59,8 +61,8 @@ def best_subset(
 ) -> SearchResult:
     """The exact best subsets of whole terms, by branch and bound on all cores.
 
-    The chosen model is proven first, and the other sizes after. "press" and "validation" choose
-    among the best of each size; "cv" chooses the size by repeating the search in each fold.
+    If time is short, the chosen model is proven before the other sizes. "press" and "validation"
+    choose among the best of each size; "cv" chooses the size by repeating the search in each fold.
 
     Least squares costs the scans of `cross_products`, usually one. The other families pass over the
     rows several times for each model.
@@ -106,22 +108,29 @@ class BestSubset(Search):
     needs_all_pairs = True
 
     def run(self, fitter: Fitter, constraints: Constraints, scorer: Scorer | None) -> Path:
-        deadline = time.monotonic() + (math.inf if self.time_limit is None else self.time_limit)
+        start, limit = time.monotonic(), math.inf if self.time_limit is None else self.time_limit
+        deadline = start + limit
         best, root = BestModels(fitter, constraints, self.n_best), fitter.all_subsets(constraints)
         # Only a formula in the deviance and the rank can cut branches.
         criterion = scorer if isinstance(scorer, CriterionScorer) else None
         by_size = self.all_sizes or criterion is None
-        choice_proven, exact = False, True
+        choice_proven, unexplored = False, [root]
+
         with one_blas_thread():
             guesses = _offer_greedy_paths(fitter, constraints, best, deadline)
-            if criterion is not None:
+            # Proving every size proves the choice too, and usually takes a moment.
+            if by_size and not fitter.iterates and fitter.widths.sum() < _MAX_BACKWARD:
+                deque(guesses, maxlen=0)
+                unexplored = _explore(unexplored, best, start + limit * _FIRST_SHARE)
+            if unexplored and criterion is not None:
                 self._follow_to_optimum(guesses, constraints, criterion)
                 best.aim_at(criterion)
-                exact = choice_proven = _explore(root, best, deadline)
-            if exact and by_size:
+                choice_proven = not _explore([root], best, deadline)
+            if unexplored and by_size and (choice_proven or criterion is None):
                 deque(guesses, maxlen=0)
                 best.aim_at(None)
-                exact = _explore(root, best, deadline)
+                unexplored = _explore(unexplored, best, deadline)
+        exact = not unexplored if by_size else choice_proven
 
         path = Path("every subset is accounted for", exact=exact)
         if not exact:
@@ -173,10 +182,17 @@ def _offer_greedy_paths(
             best.offer(fit.terms, fit)
 
 
-def _explore(root: Branch, best: BestModels, deadline: float) -> bool:
-    """Work through the tasks on all threads. Returns whether they were finished in time."""
+def _explore(branches: list[Branch], best: BestModels, deadline: float) -> list[Branch]:
+    """Work through the branches on all threads. Returns any that are left when time runs out."""
+    branches, alone_until = branches[:], min(time.monotonic() + _ALONE, deadline)
+    while branches and time.monotonic() < alone_until:
+        branches += branches.pop().explore(best, share=False)
+    if not branches:
+        return []
+
     tasks: queue.LifoQueue[Branch | None] = queue.LifoQueue()
-    tasks.put(root)
+    for branch in branches:
+        tasks.put(branch)
     stop, workers = threading.Event(), thread_count()
 
     def finish() -> None:
@@ -185,7 +201,7 @@ def _explore(root: Branch, best: BestModels, deadline: float) -> bool:
             tasks.put(None)
 
     def work() -> None:
-        while (task := tasks.get()) is not None and not stop.is_set():
+        while not stop.is_set() and (task := tasks.get()) is not None:
             for more in task.explore(best, share=tasks.qsize() < workers - 1):
                 tasks.put(more)
             tasks.task_done()
@@ -200,13 +216,11 @@ def _explore(root: Branch, best: BestModels, deadline: float) -> bool:
         try:
             running = [pool.submit(work) for _ in range(workers)]
             # Short waits keep this thread free to see Ctrl-C.
-            while not (done := wait(running, 0.05, FIRST_EXCEPTION).done) and not stop.is_set():
+            while not wait(running, 0.05, FIRST_EXCEPTION).done and time.monotonic() < deadline:
                 advance(1)
                 keep_blas_limited()
-                if time.monotonic() > deadline:
-                    return False
-            for future in done:
-                future.result()
-            return True
         finally:
             finish()
+    for future in running:
+        future.result()
+    return [task for task in tasks.queue if task is not None]
