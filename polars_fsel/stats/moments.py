@@ -29,8 +29,8 @@ _ONE_CELL = pl.DataFrame({"0": [0]})
 class Moments(NamedTuple):
     """Arrays by (column, cell). The y fields are there when columns are paired with another.
 
-    A mean is `origin + offset`, where the origin is a value of the data. So a large shift costs
-    no digits, and a constant has a sum of squares of exactly 0.
+    A mean is `origin + offset`, where the origin is a value of the data, unless 0 does as well. So
+    a large shift costs no digits, and a constant has a sum of squares of exactly 0.
     """
 
     n: Array
@@ -197,8 +197,9 @@ class MomentReducer(TaskReducer[_State, _State]):
             total.packed = np.pad(total.packed, ((0, 0), (0, 0), (0, new)))
         total.rows[places] += later.rows
         own = total.packed[:, later.first_column : later.first_column + later.packed.shape[1]]
-        earlier = own[:, :, places]  # It has no rows, if the frame is one batch.
-        own[:, :, places] = _pool(earlier, later.packed) if earlier[0].any() else later.packed
+        cells = slice(None) if later.cells.keys is total.cells.keys else places
+        earlier = own[:, :, cells]  # It has no rows, if the frame is one batch.
+        own[:, :, cells] = _pool(earlier, later.packed) if earlier[0].any() else later.packed
         return total
 
     def by_group(self, total: _State, groups: Groups | None) -> CellMoments:
@@ -279,8 +280,12 @@ def _moments(tiles: Iterator[Array], paired: Array, codes: Array, cells: int) ->
     """The packed moments of the tiles' columns. `codes` gives each row's cell, of several."""
     sums: list[Array] = []
     y = _Deviations.of(paired[None]) if len(paired) and cells == 1 else None
-    expects_no_gaps = cells == 1 and not (y and y.has_gaps)
+    expects_no_gaps = tries_zero = cells == 1 and not (y and y.has_gaps)
     for tile in tiles:
+        if tries_zero and (x := _Deviations.from_zero(tile)).kept_digits:
+            sums.append(x.sums(y))
+            continue
+        tries_zero = False
         if expects_no_gaps and not (x := _Deviations.of(tile)).has_gaps:
             sums.append(x.sums(y))
         else:
@@ -316,6 +321,18 @@ class _Deviations(NamedTuple):
     def of(cls, tile: Array) -> "_Deviations":
         d = np.subtract(tile, tile[:, :1], dtype=np.float64)
         return cls(d, tile[:, 0], np.einsum("ij->i", d), np.vecdot(d, d))
+
+    @classmethod
+    def from_zero(cls, tile: Array) -> "_Deviations":
+        """It spares a copy, but only suits columns whose spread is not far below their mean."""
+        d = tile.astype(np.float64, copy=False)
+        return cls(d, np.zeros(len(d)), np.einsum("ij->i", d), np.vecdot(d, d))
+
+    @property
+    def kept_digits(self) -> bool:
+        """Whether centring would cost at most two digits."""
+        lost = self.total**2 / self.values.shape[1]
+        return bool(((lost <= 0.99 * self.squares) & (self.squares < np.inf)).all())
 
     @property
     def has_gaps(self) -> bool:
