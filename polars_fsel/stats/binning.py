@@ -60,21 +60,43 @@ class ByLevel:
         return Codes(codes.fill_null(0).to_numpy().astype(code_type(self._size)), self._size)
 
 
-class ByOffset:
+class ByOffset(NamedTuple):
     """For integers in a range so narrow that they must be labels."""
 
-    def __init__(self, low: int, high: int) -> None:
-        self._below, self.size = np.uint8((low - 1) % 256), high - low + 2
+    low: int
+    high: int
+
+    @classmethod
+    def of(cls, column: pl.Series) -> "tuple[ByOffset, Array] | None":
+        """The rule, if it suits, and the column's last bytes, which its codes are made from."""
+        plenty = len(column) - column.null_count() >= MAX_LABELS * ROWS_PER_LABEL
+        if not plenty or type(column.dtype) not in INTEGERS:
+            return None
+        last_bytes, low, high = _last_bytes(column)
+        return (cls(low, high), last_bytes) if high - low < MAX_LABELS else None
 
     def encode(self, column: pl.Series) -> Codes:
-        codes = (column.fill_null(0) if column.has_nulls() else column).to_numpy().astype(np.uint8)
-        codes -= self._below  # Both sides wrap alike.
+        if column.null_count() == len(column):
+            return Codes(np.zeros(len(column), np.uint8), self.high - self.low + 2)
+        last_bytes, low, high = _last_bytes(column)
+        if low < self.low or high > self.high:  # Such values would index past a table of counts.
+            column = column.set(~column.is_between(self.low, self.high), None)
+        return self.codes(column, last_bytes)
+
+    def codes(self, column: pl.Series, last_bytes: Array) -> Codes:
+        last_bytes -= np.uint8((self.low - 1) % 256)  # Both sides wrap alike.
         if column.has_nulls():
-            codes *= column.is_not_null().to_numpy()
-        # Values from outside the range must not index past the table of counts.
-        if codes.max(initial=0) >= self.size:
-            codes = np.where(codes < self.size, codes, 0)
-        return Codes(codes, self.size)
+            last_bytes *= column.is_not_null().to_numpy()
+        return Codes(last_bytes, self.high - self.low + 2)
+
+
+def _last_bytes(column: pl.Series) -> tuple[Array, int, int]:
+    """And the range, of integers that are not all null."""
+    from polars_fsel.stats.kernels import low_bytes
+
+    out = np.empty(len(column), np.uint8)
+    filled = column.fill_null(column.max()) if column.has_nulls() else column
+    return out, *low_bytes(filled.to_numpy(), out)
 
 
 class ByEdges:
@@ -82,6 +104,12 @@ class ByEdges:
 
     def __init__(self, edges: Array) -> None:
         self._edges, self.size = edges, len(edges) + 2
+
+    @classmethod
+    def of(cls, column: pl.Series, bins: int | None) -> "ByEdges":
+        from polars_fsel.stats.kernels import bin_edges
+
+        return cls(bin_edges(np.sort(floats(column)), bins or 0))
 
     def encode(self, column: pl.Series) -> Codes:
         from polars_fsel.stats.kernels import code_by_edges
@@ -111,7 +139,9 @@ def classify(column: pl.Series, bins: int | None) -> Codes:
     """A whole column as classes."""
     if kind_of(column.dtype) == "categorical":
         return Codes.of_classes(factorize(column))
-    return coder_for(column, bins).encode(column)
+    if (found := ByOffset.of(column)) is not None:
+        return found[0].codes(column, found[1])
+    return ByEdges.of(column, bins).encode(column)
 
 
 def as_numbers(rows: Batch, name: str) -> Array:
@@ -124,14 +154,7 @@ def as_numbers(rows: Batch, name: str) -> Array:
 
 def coder_for(column: pl.Series, bins: int | None) -> Coder:
     """The rule for a number, from all its values or a sample."""
-    from polars_fsel.stats.kernels import bin_edges
-
-    plenty = len(column) - column.null_count() >= MAX_LABELS * ROWS_PER_LABEL
-    if plenty and type(column.dtype) in INTEGERS:
-        low, high = int(column.min()), int(column.max())  # type: ignore[arg-type]
-        if high - low < MAX_LABELS:
-            return ByOffset(low, high)
-    return ByEdges(bin_edges(np.sort(floats(column)), bins or 0))
+    return ByEdges.of(column, bins) if (found := ByOffset.of(column)) is None else found[0]
 
 
 def is_classes(column: pl.Series) -> bool:

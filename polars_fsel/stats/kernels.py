@@ -9,6 +9,8 @@ from polars_fsel.core.columns import MAX_LABELS, are_labels, most_labels
 from polars_fsel.core.jit import jit, jit_sums
 from polars_fsel.core.numerics import Array
 
+_MOST_DOUBLED = 128  # cells, for a table of their pairs to stay in the fastest cache
+
 register_jitable(most_labels)
 _are_labels = jit(are_labels)
 
@@ -167,8 +169,34 @@ def code_by_edges(values: Array, edges: Array, codes: Array) -> bool:
 
 
 @jit
+def low_bytes(values: Array, out: Array) -> tuple[int, int]:
+    """Write the last byte of each integer, and return their range, in one pass over memory."""
+    low = high = values[0]
+    for i in range(len(values)):
+        low, high, out[i] = min(low, values[i]), max(high, values[i]), values[i]
+    return low, high
+
+
+@jit
 def count_pairs(left: Array, right: Array, width: int, counts: Array) -> None:
-    step = np.uint64(width)
+    size, half, step = len(counts), len(left) // 2, np.uint64(width)
+    if size > _MOST_DOUBLED or half < 4 * size**2:
+        half = 0
+    else:  # Counting is bound by its stores, so count two rows at a time, in a table of pairs.
+        doubled, cells = np.zeros((size, size), np.uint32), np.empty(2048, np.uint16)
+        flat, w, s = doubled.ravel(), np.uint16(width), np.uint16(size)
+        for start in range(0, half, len(cells)):
+            a, b = left[start:half][: len(cells)], right[start:]
+            c, d = left[half + start :], right[half + start :]
+            for i in range(len(a)):
+                cells[i] = np.uint16(a[i] * w + b[i]) * s + np.uint16(c[i] * w + d[i])
+            for i in range(len(a)):
+                flat[cells[i]] += 1
+        for i in range(size):
+            for j in range(size):
+                counts[i] += doubled[i, j]
+                counts[j] += doubled[i, j]
+    left, right = left[2 * half :], right[2 * half :]
     for i in range(len(left)):
         counts[np.uint64(left[i]) * step + np.uint64(right[i])] += 1
 

@@ -79,10 +79,10 @@ def _fill_by_group(
 
 def _runs(source: Source, names: Sequence[str], height: int, bins: int | None) -> list[list[str]]:
     if height <= EXACT_ROWS:
-        return column_runs(names, height)
+        return column_runs(source, names, height)
     # Without bins, a column of floats is likely to bring as many levels as the limit allows.
     many = dict.fromkeys(name for name in names if bins is None and source.dtypes[name].is_float())
-    first, *rest = column_runs(list(many), MAX_GROUPS)
+    first, *rest = column_runs(source, list(many), MAX_GROUPS)
     return [[name for name in names if name not in many] + first, *rest]
 
 

@@ -188,3 +188,15 @@ def test_knn_on_tied_data():
     assert halves.fsel.mutual_info("y", estimator="knn")["mutual_info"][0] == approx(
         math.log(2), abs=0.02
     )
+
+
+@pytest.mark.parametrize("dtype", [pl.Int8, pl.UInt8, pl.Int32, pl.Int64])
+def test_long_columns_of_small_integers(dtype, monkeypatch):
+    rng = np.random.default_rng(0)
+    df = pl.DataFrame({"x": rng.integers(118, 128, 70_001), "y": rng.integers(0, 3, 70_001)})
+    df = df.with_columns(x=pl.when(pl.int_range(pl.len()) > 4000).then("x").cast(dtype))
+    expected = approx(mutual_info_score(*df.drop_nulls()))
+    assert df.fsel.mutual_info("y")["mutual_info"].item() == expected
+    monkeypatch.setattr("polars_fsel.stats.counts.EXACT_ROWS", 100)
+    monkeypatch.setattr("polars_fsel.scan.driver.BATCH_ROWS", 3000)
+    assert df.lazy().fsel.mutual_info("y").collect()["mutual_info"].item() == expected
