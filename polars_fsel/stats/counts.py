@@ -1,6 +1,6 @@
 """The one way that classes are counted."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -66,11 +66,12 @@ class BinnedColumns:
     uncountable: list[str]
     """The features with more levels than the limit."""
     _coders: dict[str, Coder] = field(default_factory=dict)
-    _held: dict[str, Codes] | None = None
+    _held: Callable[[str], Codes] | None = None
     _target: pl.Series | None = None
     """Its values, where the codes are held."""
     _target_coders: dict[str, Coder] = field(default_factory=dict)
     """For each feature with gaps, the target's bins on the rows that have it."""
+    _height: int = 0
 
     @classmethod
     def of(
@@ -82,15 +83,20 @@ class BinnedColumns:
         *,
         target_is_classes: bool,
         own_rows: bool,
+        once: bool = False,
     ) -> "BinnedColumns":
-        """With `own_rows`, the target is binned again for each feature that has gaps."""
+        """With `own_rows`, the target is binned again for each feature that has gaps.
+
+        If one run of columns will be counted just `once`, each is coded as it is counted.
+        """
         target = source.target
         numbers = {name: bins for name in names if not source.is_text(name)}
         if target is not None and not source.is_text(target):
             numbers[target] = None if target_is_classes else bins
         rebinned = target if own_rows and target in numbers and numbers[target] else None
-        build = cls._of_short if height <= EXACT_ROWS else cls._of_long
-        return build(source, names, height, numbers, rebinned)
+        if height > EXACT_ROWS:
+            return cls._of_long(source, names, height, numbers, rebinned)
+        return cls._of_short(source, names, height, numbers, rebinned, once)
 
     @classmethod
     def _of_short(
@@ -100,6 +106,7 @@ class BinnedColumns:
         height: int,
         bins: dict[str, int | None],
         rebinned: str | None,
+        once: bool,
     ) -> "BinnedColumns":
         def encode(rows: Batch, name: str) -> Codes:
             if name not in bins:
@@ -109,13 +116,16 @@ class BinnedColumns:
         held: dict[str, Codes] = {}
         target_coders: dict[str, Coder] = {}
         for census, run, rows in whole_columns(source, names, height):  # noqa: B007
-            new = [name for name in dict.fromkeys([*run, *source.required]) if name not in held]
-            held.update(zip(new, per_column(partial(encode, rows), new, rows.height), strict=True))
+            if not once:
+                new = [name for name in dict.fromkeys([*run, *source.required]) if name not in held]
+                held.update(
+                    zip(new, per_column(partial(encode, rows), new, rows.height), strict=True)
+                )
             if rebinned is not None:
-                gappy = [name for name in run if held[name].values.min(initial=1) == 0]
-                target_coders |= _target_coders(rows, gappy, rebinned, bins[rebinned])
+                target_coders |= _target_coders(rows, run, rebinned, bins[rebinned])
         target = None if rebinned is None else rows.column(rebinned)
-        return cls(source, census, [], {}, held, target, target_coders)
+        codes_of = partial(encode, rows) if once else held.__getitem__
+        return cls(source, census, [], {}, codes_of, target, target_coders, rows.height)
 
     @classmethod
     def _of_long(
@@ -168,15 +178,15 @@ class BinnedColumns:
         return self._target_coders if against == [self.source.target] else {}
 
     def _count_held(
-        self, held: dict[str, Codes], names: Sequence[str], against: Sequence[str]
+        self, codes_of: Callable[[str], Codes], names: Sequence[str], against: Sequence[str]
     ) -> list[CountTable]:
-        height, target_coders = len(held[names[0]].values) if names else 0, self._rebinned(against)
-        shared = _jointly([held[name] for name in against], height)
+        height, target_coders = self._height, self._rebinned(against)
+        shared = _jointly(list(map(codes_of, against)), height)
 
         def table(name: str) -> CountTable:
             if name in target_coders and self._target is not None:
-                return count_table(held[name], target_coders[name].encode(self._target))
-            return count_table(held[name], shared)
+                return count_table(codes_of(name), target_coders[name].encode(self._target))
+            return count_table(codes_of(name), shared)
 
         return per_column(table, names, height)
 

@@ -37,6 +37,7 @@ def fill_from_counts(
             bins,
             target_is_classes=target_is_classes,
             own_rows=missing == "drop",
+            once=True,
         )
         scores = scores or ScoreTable(source, binned.census)
         source = scores.source
