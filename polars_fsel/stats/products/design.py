@@ -1,6 +1,7 @@
 """From raw columns to the columns of a model: centred, with gaps filled and a reference level."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
@@ -86,7 +87,7 @@ class Design:
         spans = [every[span] for span in slices(widths)]
         self.problem = LeastSquaresProblem(matrix, sizes * (COMPUTED + np.array(rounding)), spans)
 
-    @property
+    @cached_property
     def categoricals(self) -> list[int]:
         plain = (i for i, term in enumerate(self.terms) if len(term) == 1 and self.intercept)
         return [i for i in plain if self.codings[self.terms[i][0]].shares]

@@ -38,12 +38,35 @@ class RawColumns:
         places = np.array([self._places.get(key, -1) for key in keys], np.intp)
         is_sparse = places >= len(self.dense)
         is_dense = (places >= 0) & ~is_sparse
-        sums = self.dense[places[is_dense]].T @ weights[is_dense]
+        if 2 * is_dense.sum() < len(self.dense):
+            sums = self.dense[places[is_dense]].T @ weights[is_dense]
+        else:  # Multiplying a few columns by 0 costs less than copying the rest.
+            of_dense = np.zeros((len(self.dense), weights.shape[1]))
+            of_dense[places[is_dense]] = weights[is_dense]
+            sums = self.dense.T @ of_dense
         if self.sparse is not None and is_sparse.any():
             of_levels = np.zeros((len(self.sparse_keys), weights.shape[1]))
             of_levels[places[is_sparse] - len(self.dense)] = weights[is_sparse]
             sums += self.sparse @ of_levels
         return np.asarray(sums)
+
+    def quadratic_form(self, keys: Sequence[Key], matrix: Array) -> Array:
+        """For each row x of ONE and some indicators, in the order of `keys`: xᵀ · matrix · x."""
+        numbers = {key: number for number, key in enumerate(keys)}
+        places = np.array([numbers.get(key, -1) for key in self.sparse_keys], np.intp)
+        slots = (
+            [] if self.sparse is None else self.sparse.indices.reshape(self.dense.shape[1], -1).T
+        )
+        # A row has one column of each slot. The matrix has a last row and column of 0, for −1.
+        found = [own for slot in slots if (own := places[slot]).max() >= 0]
+        one = numbers[ONE]
+        total = np.full(self.dense.shape[1], matrix[one, one])
+        linear = 2 * matrix[one] + matrix.diagonal()
+        for index, own in enumerate(found):
+            total += linear[own]
+            for other in found[:index]:
+                total += 2 * matrix.take(own * len(matrix) + other % len(matrix))
+        return np.asarray(total * self.dense[0] ** 2)
 
     def products_with(self, vector: Array, index: Mapping[Key, int]) -> Array:
         """Each column's product with a vector, where `index` puts it. Others are left out."""

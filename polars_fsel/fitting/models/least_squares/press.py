@@ -91,10 +91,23 @@ class _LeaveOneOut:
         # A leverage is known only as well as the columns' condition number allows.
         condition = (design.problem.norms[self.columns] @ np.abs(self.root)).max(initial=0)
         self.rounding = 1e-10 + 4 * EPSILON * condition
-        # Sums of raw columns, which keep levels sparse: the whitened columns, and the residual.
-        weights = np.eye(qr.rank + 1)
-        weights[:-1] = np.column_stack([self.root, -self.slopes])
-        self.sums = design.raw_weights(np.append(self.columns, len(design.columns)), weights)
+
+        # A leverage is the sum of the squared whitened columns. With the categoricals first, their
+        # share of it depends only on a row's levels, and is looked up.
+        first = [term for term in terms if term in design.categoricals]
+        order = first + [term for term in terms if term not in first]
+        qr = design.problem.fit(order) if order != list(terms) else qr
+        columns, root = design.problem.columns(order)[qr.basis], qr.inverse()
+        split = int(np.isin(columns, design.problem.columns(first)).sum())
+        self.levels = None
+        if split:
+            keys, whitened = design.raw_weights(columns[:split], root[:split, :split])
+            padded = np.pad(whitened, ((0, 1), (0, 0)))
+            self.levels = keys, padded @ padded.T
+        # Sums of raw columns, which keep levels sparse: the other whitened ones, and the residual.
+        weights = np.zeros((qr.rank + 1, qr.rank - split + 1))
+        weights[:-1], weights[-1, -1] = np.column_stack([root[:, split:], -qr.coefficients()]), 1
+        self.sums = design.raw_weights(np.append(columns, len(design.columns)), weights)
 
     def errors(self, raw: RawColumns) -> float:
         if not self.defined:
@@ -102,6 +115,8 @@ class _LeaveOneOut:
         sums, weights = raw.combined(*self.sums), raw.dense[0] ** 2
         slack = 1 - np.einsum("ij,ij->i", sums[:, :-1], sums[:, :-1])
         slack -= weights / self.design.weight * self.design.intercept
+        if self.levels is not None:
+            slack -= raw.quadratic_form(*self.levels)
         alone = slack < self.rounding
         errors = sums[:, -1] * (not self.perfect) / np.where(alone, 1, slack)
         for row in np.flatnonzero(alone).tolist():
