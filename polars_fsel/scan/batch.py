@@ -14,6 +14,7 @@ from polars_fsel.core.numerics import Array
 T = TypeVar("T")
 
 _SLOTS = 2**16
+_FEW_CLASSES = 150
 
 
 class Classes(NamedTuple):
@@ -44,6 +45,7 @@ class Batch:
         self._rows = rows
         self._parent: Batch | None = None
         self._index: Array | slice = slice(None)
+        self._is_piece = False
         self._shared: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, threading.Lock] = {}
 
@@ -82,12 +84,15 @@ class Batch:
         return child
 
     def pieces(self, rows: int) -> list["Batch"]:
-        """Equal runs of about so many rows."""
+        """Equal runs of about so many rows. If the classes are few, each lists them all."""
         count = max(round(self.height / rows), 1)
         if count == 1:
             return [self] * (self.height > 0)
         step = -(-self.height // count)
-        return [self.take(slice(start, start + step)) for start in range(0, self.height, step)]
+        pieces = [self.take(slice(start, start + step)) for start in range(0, self.height, step)]
+        for piece in pieces:
+            piece._is_piece = True
+        return pieces
 
     def blas_pieces(self, width: int) -> list["Batch"]:
         """Runs of rows to hand BLAS: few enough to stay in cache, where that is possible."""
@@ -128,6 +133,8 @@ class Batch:
             return factorize(self.column(name))
         codes, values = self._parent.classes(name)
         codes = codes[self._index]
+        if self._is_piece and len(values) <= _FEW_CLASSES:
+            return Classes(codes, values)
         used = np.bincount(codes, minlength=len(values)) > 0
         if used.all():
             return Classes(codes, values)
@@ -160,7 +167,7 @@ def factorize(column: pl.Series) -> Classes:
 
 def _by_hash(text: pl.Series) -> Classes | None:
     """Long text of few values, by some bits of their hashes; None if two values share those."""
-    if len(text) < 10_000 or text[:1000].n_unique() > 150:
+    if len(text) < 10_000 or text[:1000].n_unique() > _FEW_CLASSES:
         return None
     slots = text.hash().to_numpy().view(np.intp) & (_SLOTS - 1)
     codes, firsts = _renumber(slots, _SLOTS)
@@ -193,13 +200,23 @@ def _number(column: pl.Series) -> tuple[Array, Array]:
 
 def _renumber(slots: Array, size: int) -> tuple[Array, Array]:
     """`_number` for integers below `size`."""
-    first_row = np.full(size, len(slots))
-    first_row[slots[::-1]] = np.arange(len(slots) - 1, -1, -1)  # The last write wins.
-    used = np.flatnonzero(first_row < len(slots))
-    used = used[np.argsort(first_row[used])]
-    code_of_slot = np.empty(size, np.intp)
-    code_of_slot[used] = np.arange(len(used))
-    return code_of_slot[slots], first_row[used]
+    code_of_slot, firsts = np.full(size, -1), np.zeros(0, np.intp)
+
+    def add_new(rows: Array) -> None:
+        nonlocal firsts
+        own = slots[rows]
+        code_of_slot[own[::-1]] = rows[::-1]  # The last write wins.
+        new = rows[code_of_slot[own] == rows]
+        code_of_slot[slots[new]] = len(firsts) + np.arange(len(new))
+        firsts = np.append(firsts, new)
+
+    # Most values show in the first rows, and then only the others need be looked for.
+    add_new(np.arange(min(len(slots), 4096)))
+    codes = code_of_slot[slots]
+    if len(unseen := np.flatnonzero(codes < 0)):
+        add_new(unseen)
+        codes[unseen] = code_of_slot[slots[unseen]]
+    return codes, firsts
 
 
 def checksum_of(column: pl.Series) -> int:

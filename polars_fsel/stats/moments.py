@@ -138,9 +138,9 @@ class MomentReducer(TaskReducer[_State, _State]):
     def _reduce_run(self, batch: Batch, first: int, names: list[str]) -> _State:
         codes, cells = batch.keys(self._keys) if self._keys else (np.zeros(0, np.intp), _ONE_CELL)
         packed = _moments(_tiles(batch, names, self._plain), self._y(batch), codes, cells.height)
-        rows = (
-            np.zeros(1) if first else np.bincount(codes) if self._keys else np.array([batch.height])
-        )
+        rows = packed[0, 0] * (not first)  # The other runs of columns have the same rows.
+        if not first and rows.sum() < batch.height:
+            rows = np.bincount(codes) if self._keys else np.array([batch.height])
         return _State(packed, rows, KeyIndex(cells), first)
 
     def _y(self, batch: Batch) -> Array:
