@@ -50,10 +50,21 @@ class LeastSquaresProblem:
         return np.asarray(self.widths > max(_PANEL, len(self.noise) / 4))
 
     @cached_property
+    def is_simple(self) -> bool:
+        """Whether each term is one column."""
+        return bool((self.widths == 1).all())
+
+    @cached_property
     def firsts(self) -> Array:
         return np.array([columns[0] if len(columns) else -1 for columns in self.terms], np.intp)
 
+    def wide(self, terms: Array, among: Array) -> Sequence[int]:
+        """The positions of the terms that have several columns."""
+        return [] if self.is_simple else np.flatnonzero((self.widths[terms] > 1) & among).tolist()
+
     def columns(self, terms: Sequence[int]) -> Array:
+        if self.is_simple:
+            return np.asarray(self.firsts.take(terms))
         return np.concatenate([np.zeros(0, np.intp), *(self.terms[term] for term in terms)])
 
     def fit(self, terms: Sequence[int]) -> "UpdatableQR":
@@ -125,15 +136,7 @@ class UpdatableQR:
 
     def inverse(self) -> Array:
         """The inverse of the triangle; times its transpose, it is (XᵀX)⁻¹."""
-        if not self.basis:
-            return np.zeros((0, 0))
-        return np.asarray(lapack.dtrtri(self.triangle(), overwrite_c=True)[0])
-
-    def _inverse_rows(self, rows: Array) -> Array:
-        if 3 * len(rows) >= self.rank:  # The whole inverse takes a third of the work a row.
-            return np.asarray(self.inverse()[rows])
-        units = np.arange(self.rank)[:, None] == rows
-        return solve_upper(self.triangle(), units.astype(np.float64), transposed=True).T
+        return _inverse(self.triangle())
 
     def coefficients(self, columns: Array | slice | int = -1) -> Array:
         """Of the target, or of other columns, on the basis."""
@@ -150,8 +153,9 @@ class UpdatableQR:
             residuals = self.rotated[self.rank :, columns]
             norms = np.sqrt(np.vecdot(residuals.T, residuals.T))
         free = norms > self.problem.beyond_doubt[columns]
-        if not free.all():
-            free[~free] = norms[~free] > self.tolerance(columns[~free])
+        if np.count_nonzero(free) < np.count_nonzero(norms):
+            doubted = ~free & (norms > 0)
+            free[doubted] = norms[doubted] > self.tolerance(columns[doubted])
         return np.asarray(free)
 
     def remainder(self) -> LeastSquaresProblem:
@@ -161,7 +165,7 @@ class UpdatableQR:
         noise, held = self.problem.noise.copy(), self.problem.held
         noise[others] = self.tolerance(others)
         if held is not None:
-            held = self._held_residuals(every)
+            held = self._held_residuals(slice(None))
         return LeastSquaresProblem(
             self.rotated[self.rank :].copy(), noise, self.problem.terms, held
         )
@@ -186,6 +190,10 @@ class UpdatableQR:
 
     def _enter(self, columns: Array, width: int) -> None:
         """Take columns into the basis in order, `width` at a time, setting aside aliased ones."""
+        if len(columns) == 1:  # The usual step of a search, which needs no panels.
+            column = int(columns[0])
+            (self._reflect if self.independent(columns)[0] else self.aliased.append)(column)
+            return
         while len(columns):
             free = self.independent(columns[:width])
             self.aliased += columns[:width][~free].tolist()
@@ -235,15 +243,15 @@ class UpdatableQR:
         self.basis += panel[:taken].tolist()
         return taken
 
-    def _held_residuals(self, columns: Array) -> Array:
+    def _held_residuals(self, columns: slice) -> Array:
         held = self.problem.held
         if held is None:
-            return np.zeros((0, len(columns)))
+            return self.rotated[:0, columns]
         return np.asarray(held[:, columns] - held[:, self.basis] @ self.coefficients(columns))
 
     def held_error(self) -> float:
         """The sum of squared errors on the held-out rows."""
-        return float((self._held_residuals(np.array([-1])) ** 2).sum())
+        return float((self._held_residuals(slice(-1, None)) ** 2).sum())
 
     def _outcome(self, rank: int = 0) -> tuple[float, int, float]:
         return self.rss, self.rank + rank, self.held_error()
@@ -261,22 +269,18 @@ class UpdatableQR:
         """The outcome of adding each term, without making the change."""
         problem, residuals = self.problem, self.rotated[self.rank :]
         y, rss = residuals[:, -1], self.rss
-        squares, every = np.einsum("ij,ij->j", residuals, residuals), np.arange(residuals.shape[1])
-        free = np.zeros(len(every), bool)
-        outside = np.ones(len(every), bool)
-        outside[self.basis] = outside[-1] = False
-        free[outside] = self.independent(every[outside], np.sqrt(squares[outside]))
-        slopes = np.where(free, (y @ residuals) / squares, 0)
-        held = self._held_residuals(every)
+        squares, first = np.vecdot(residuals.T, residuals.T), problem.firsts[terms]
+        free = self.independent(np.arange(len(squares)), np.sqrt(squares))
+        free[-1] = False  # It is the target, and the first column of a term that has none.
+        is_free, products = free[first], (y @ residuals)[first]
+        slopes = np.where(is_free, products / squares[first], 0)
+        moves = Updates((rss - slopes * products) * (rss > 0), self.rank + is_free, 0 * slopes)
+        if len(held := self._held_residuals(slice(None))):
+            errors = held.T[-1] - held.T[first] * slopes[:, None]
+            np.vecdot(errors, errors, out=moves.held)
 
-        first = problem.firsts[terms]
-        moves = Updates(
-            (rss - slopes[first] ** 2 * squares[first]) * (rss > 0),
-            self.rank + free[first],
-            ((held[:, -1:] - held[:, first] * slopes[first]) ** 2).sum(axis=0),
-        )
         hard = problem.dominant[terms]
-        for index in np.flatnonzero((problem.widths[terms] > 1) & ~hard):
+        for index in problem.wide(terms, ~hard):
             columns = problem.terms[terms[index]]
             columns = columns[free[columns]]
             width = len(columns)
@@ -291,7 +295,7 @@ class UpdatableQR:
                 step = solve_upper(packed[:width, :width], packed[:width, width])
                 moves.held[index] = ((held[:, -1] - held[:, columns] @ step) ** 2).sum()
         # Where nearly all of the RSS cancels, only making the move gives its digits.
-        for index in np.flatnonzero(hard | (moves.rss < 1e-5 * rss)):
+        for index in (hard | (moves.rss < 1e-5 * rss)).nonzero()[0].tolist():
             moves.rss[index], moves.rank[index], moves.held[index] = self._after_adding(
                 terms[index]
             )
@@ -308,28 +312,28 @@ class UpdatableQR:
         """The outcome of dropping each term, without making the change."""
         problem, k = self.problem, self.rank
         hard = problem.dominant[terms]
-        wanted = np.zeros(self.rotated.shape[1], bool)
-        wanted[problem.columns(terms[~hard].tolist())] = True
-        places = np.flatnonzero(wanted[self.basis])
-        inverse, position = self._inverse_rows(places), np.full(len(wanted), -1)
-        position[np.array(self.basis, np.intp)[places]] = np.arange(len(places))
+        basis, position = np.array(self.basis, np.intp), np.full(self.rotated.shape[1], -1)
+        position[problem.columns(terms[~hard].tolist())] = 0
+        (places,) = (position[basis] == 0).nonzero()
+        position[:] = -1
+        position[basis[places]] = np.arange(len(places))
+        inverse = _inverse_rows(self.rotated[:k, basis], places)
         fitted, residual = self.rotated[:k, -1], self.rotated[k:, -1]
 
         # A row of the inverse is the direction that its column alone gives the model.
         first = position[problem.firsts[terms]]
-        single = (problem.widths[terms] == 1) & (first >= 0)
+        single = first >= 0 if problem.is_simple else (problem.widths[terms] == 1) & (first >= 0)
         directions = inverse[first] if len(places) else np.zeros((len(terms), k))
         directions *= (single / np.sqrt(np.vecdot(directions, directions) + ~single))[:, None]
         lost = directions * (directions @ fitted)[:, None]
-        rank = k - single.astype(np.intp)
-
+        rank = k - single
         # An aliased column that leans on the direction would take the leaver's place.
-        aliased = np.array(self.aliased, np.intp)
-        leaning, slack = self.rotated[:k, aliased], np.zeros(0)
+        aliased, leaning, slack = basis[:0], self.rotated[:k, :0], np.zeros(0)
         if self.aliased:
-            slack = self.tolerance(aliased)
+            aliased = np.array(self.aliased, np.intp)
+            leaning, slack = self.rotated[:k, aliased], self.tolerance(aliased)
             hard |= (np.abs(directions @ leaning) > slack).any(axis=1)
-        for index in np.flatnonzero((problem.widths[terms] > 1) & ~hard):
+        for index in problem.wide(terms, ~hard):
             columns = problem.terms[terms[index]]
             rows = position[columns][position[columns] >= 0]
             if len(rows):
@@ -338,18 +342,31 @@ class UpdatableQR:
                 leans = np.linalg.norm(space.T @ leaning, axis=0) > slack
                 hard[index] = not set(aliased[leans].tolist()) <= set(columns.tolist())
 
-        rss = residual @ residual + np.einsum("ij,ij->i", lost, lost)
+        rss = residual @ residual + np.vecdot(lost, lost)
         if self.rss == 0:
             rss[rss <= self.floor()] = 0
         moves = Updates(rss, rank, np.zeros(len(terms)))
         if problem.held is not None:
-            change = problem.held[:, self.basis] @ solve_upper(self.triangle(), lost.T)
-            moves.held[:] = ((self._held_residuals(np.array([-1])) + change) ** 2).sum(axis=0)
-        for index in np.flatnonzero(hard):
+            slopes = solve_upper(self.rotated[:k, basis], (fitted - lost).T)
+            errors = problem.held[:, -1] - slopes.T @ problem.held[:, basis].T
+            np.vecdot(errors, errors, out=moves.held)
+        for index in hard.nonzero()[0].tolist():
             moves.rss[index], moves.rank[index], moves.held[index] = self._after_dropping(
                 terms[index]
             )
         return moves
+
+
+def _inverse(triangle: Array) -> Array:
+    """It may overwrite the triangle, which can be large."""
+    return np.asarray(lapack.dtrtri(triangle, overwrite_c=True)[0]) if len(triangle) else triangle
+
+
+def _inverse_rows(triangle: Array, rows: Array) -> Array:
+    if 3 * len(rows) >= len(triangle):  # The whole inverse takes a third of the work a row.
+        return np.asarray(_inverse(triangle)[rows])
+    units = np.arange(len(triangle))[:, None] == rows
+    return solve_upper(triangle, units.astype(np.float64), transposed=True).T
 
 
 def solve_upper(triangle: Array, right: Array, *, transposed: bool = False) -> Array:

@@ -73,15 +73,16 @@ class Design:
         keys = [*map(key_of, self.columns), self._target()]
         self.to_raw = linear_map(keys, self._expansion, index)
         """By (raw column, model column), before the means are taken off. The target is last."""
-        matrix = factor @ self.to_raw
-        self.averages = np.array(self._raw_means) @ self.to_raw
+        self._from_raw = self.to_raw.T  # SciPy would make it anew for each product.
+        matrix = (self._from_raw @ factor.T).T
+        self.averages = self._from_raw @ np.array(self._raw_means)
         self.means = self.averages * self.intercept  # What is taken off each column.
         if self.intercept:
             matrix -= np.outer(self.means, factor[:, self._one]).T
 
         squares = products.squares if products.whole_squares is None else products.whole_squares
         self.raw_sizes = np.sqrt(squares)
-        sizes = self.raw_sizes @ abs(self.to_raw)
+        sizes = abs(self._from_raw) @ self.raw_sizes
         rounding = [sum([self._rounding.get(atom, 0) for atom in key]) for key in keys]
         every = np.arange(len(keys))
         spans = [every[span] for span in slices(widths)]
@@ -94,7 +95,7 @@ class Design:
 
     def project(self, raw: Array) -> Array:
         """Other rows' raw columns as model columns. An unseen level takes the mean effect."""
-        return np.asarray(raw @ self.to_raw - np.outer(raw[:, self._one], self.means))
+        return np.asarray((self._from_raw @ raw.T).T - np.outer(raw[:, self._one], self.means))
 
     def raw_weights(self, columns: Array, weights: Array) -> tuple[list[Key], Array]:
         """Sums of model columns, with weights by (column, sum), as sums of the raw ones in them."""

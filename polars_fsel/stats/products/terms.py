@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import product
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -249,13 +248,16 @@ def linear_map(
     """
     rows, weights, starts = [], [], [0]
     for key in keys:
-        for parts in product(*(expansion.get(atom) or [(atom, 1.0)] for atom in key)):
-            row = index.get(tuple([atom for atom, _ in parts if atom is not None]))
-            if row is not None:
+        sums: list[tuple[Key, float]] = [(ONE, 1.0)]
+        for atom in key:
+            parts = expansion.get(atom) or [(atom, 1.0)]
+            sums = [(k if a is None else (*k, a), v * w) for k, v in sums for a, w in parts]
+        for raw, weight in sums:
+            if (row := index.get(raw)) is not None:
                 rows.append(row)
-                weights.append(math.prod([weight for _, weight in parts]))
+                weights.append(weight)
         starts.append(len(rows))
-    parts_ = np.array(weights, np.float64), np.array(rows, np.intp), np.array(starts)
+    parts_ = np.array(weights, np.float64), np.array(rows, np.int32), np.array(starts, np.int32)
     return sparse.csc_array(parts_, shape=(len(index), len(keys)))
 
 
