@@ -135,3 +135,14 @@ def test_many_groups_in_many_batches(monkeypatch):
     df = noise(100_000, ["x", "y"]).with_columns(key=ROW * 7919 % 25_000)
     expected = df.group_by("key").agg(r=pl.corr("x", "y")).sort("key")
     assert_frame_equal(df.lazy().fsel.r2("y", group_by="key").collect()["key", "r"], expected)
+
+
+def test_a_first_value_far_from_the_rest_costs_no_digits(form):
+    rng = np.random.default_rng(0)
+    x, y = rng.integers(0, 5, (2, 2_000_000)) * 0.1
+    x[0], y[0] = -9999, 555
+    df = form(pl.DataFrame({"x": x, "y": y}).with_columns(key=1))
+    variance = collected(df.fsel.variance("x", group_by="key"))["variance"].item()
+    assert variance == pytest.approx(x.var(), 1e-9)
+    r = collected(df.fsel.r2("y", group_by="key"))["r"].item()
+    assert r == pytest.approx(np.corrcoef(x, y)[0, 1], 1e-9)

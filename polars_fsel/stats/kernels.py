@@ -16,11 +16,26 @@ _are_labels = jit(are_labels)
 
 
 @jit
+def _move_origins(sums: Array, paired: bool) -> None:
+    """To the means, for one cell of `sum_by_cell`."""
+    n = sums[0]
+    for side in range(1 + paired):
+        origin, other = 1 + 3 * side, 4 - 3 * side
+        shift = (sums[origin] + sums[origin + 1] / n) - sums[origin]  # As the new origin rounds.
+        sums[origin + 2] -= shift * (2 * sums[origin + 1] - n * shift)
+        sums[origin + 1] -= n * shift
+        sums[origin] += shift
+        if paired:
+            sums[7] -= shift * sums[other + 1]
+
+
+@jit
 def sum_by_cell(columns: Array, y: Array, codes: Array, sums: Array) -> None:
-    """With d a column less its first value in a cell: n, that value, Σd and Σd², for each cell.
+    """With d a column less its origin in a cell: n, that origin, Σd and Σd², for each cell.
 
     Unless `y` is empty, the last three follow for it too, and then the sum of the products. A row
-    counts if it has both. It adds to what `sums` holds.
+    counts if it has both. It adds to what `sums` holds. An origin is the cell's first value, and
+    then moves to its mean, since sums about an outlier would lose digits as they grew.
     """
     paired = len(y) > 0
     for column in range(len(columns)):
@@ -42,6 +57,8 @@ def sum_by_cell(columns: Array, y: Array, codes: Array, sums: Array) -> None:
                 own[cell, 5] += e
                 own[cell, 6] += e * e
                 own[cell, 7] += d * e
+            if int(own[cell, 0]) & 1023 == 0:
+                _move_origins(own[cell], paired)
 
 
 @jit_sums

@@ -29,7 +29,7 @@ _ONE_CELL = pl.DataFrame({"0": [0]})
 class Moments(NamedTuple):
     """Arrays by (column, cell). The y fields are there when columns are paired with another.
 
-    A mean is `origin + offset`, where the origin is a value of the data, unless 0 does as well. So
+    A mean is `origin + offset`, where the origin lies among the data, unless 0 does as well. So
     a large shift costs no digits, and a constant has a sum of squares of exactly 0.
     """
 
