@@ -146,3 +146,13 @@ def test_a_first_value_far_from_the_rest_costs_no_digits(form):
     assert variance == pytest.approx(x.var(), 1e-9)
     r = collected(df.fsel.r2("y", group_by="key"))["r"].item()
     assert r == pytest.approx(np.corrcoef(x, y)[0, 1], 1e-9)
+
+
+@pytest.mark.parametrize("name", ["rank", "anova_f"])
+@pytest.mark.parametrize("text", [ROW, ROW // 30 % 4], ids=["ids", "levels"])
+def test_groups_times_levels_may_pass_the_limit(name, text, form, monkeypatch):
+    df = noise(1200, ["y"]).with_columns(key=ROW % 30, text=pl.format("t{}", text))
+    expected = getattr(df.fsel, name)("y", group_by="key")
+    monkeypatch.setattr("polars_fsel.stats.moments.MAX_GROUPS", 100)
+    actual = collected(getattr(form(df).fsel, name)("y", group_by="key"))
+    assert_frame_equal(actual.drop("n"), expected.drop("n"))

@@ -16,7 +16,8 @@ from polars_fsel.results.selection import (
 )
 from polars_fsel.scan.census import Census
 from polars_fsel.scan.source import Source
-from polars_fsel.stats.moments import MomentReducer, scan_moments
+from polars_fsel.stats.grouped_moments import scan_moments
+from polars_fsel.stats.moments import MomentReducer
 from polars_fsel.stats.products.terms import Variable
 from polars_fsel.tables.builder import ScoreTable
 

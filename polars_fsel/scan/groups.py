@@ -17,7 +17,7 @@ from polars_fsel.core.numerics import Array, slices
 from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.collect import IN_MEMORY_CELLS, Collect
 from polars_fsel.scan.driver import scan, scan_with_census
-from polars_fsel.scan.keys import GroupReducer, Groups, KeyIndex, as_key
+from polars_fsel.scan.keys import GroupReducer, Groups, HeldGroups, KeyIndex, as_key
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.streaming import write_partitions
 
@@ -41,8 +41,7 @@ def each_group(
     """A group's number, and a source of its rows that has the census of the whole.
 
     Small groups are collected, as many at a time as fit in memory. A large one streams alone.
-    With `together`, many small ones come as one source of *held* groups: their usable rows lie
-    end to end in memory, smallest group first.
+    With `together`, many small ones come as one source of `HeldGroups`.
     """
     groups = source.groups
     assert groups is not None
@@ -142,7 +141,7 @@ def _held_groups(
             column = pl.Series(name, np.repeat(own, groups.usable[run]))
             rows = source.in_memory(held.rows[usable[run].indices].hstack([column]))
             keys, index = pl.DataFrame({name: own}), KeyIndex(pl.DataFrame({"0": own}))
-            numbered = Groups(keys, index, groups.sizes[run], groups.usable[run])
+            numbered = HeldGroups(keys, index, groups.sizes[run], groups.usable[run])
             yield run, replace(rows, roles={"group_by": [name]}, groups=numbered)
         else:
             gathered = held.rows[every[run].indices]

@@ -5,7 +5,7 @@ A missing key is a key like any other.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 
 import numpy as np
@@ -78,18 +78,26 @@ class Groups:
         codes, keys = batch.keys(self.keys.columns)
         return batch.shared(self, lambda: self.index.find(keys)[codes])
 
+
+class HeldGroups(Groups):
+    """Groups whose usable rows lie end to end in memory, the smallest group first."""
+
+    @cached_property
+    def starts(self) -> Array:
+        """Each group's first row, and then the end."""
+        return np.append(0, np.cumsum(self.usable))
+
     def blocks(self, most_groups: int = MAX_GROUPS) -> Iterator[tuple[slice, slice]]:
-        """For held groups: runs of groups of one size, each with its rows, which make a matrix."""
-        starts = np.append(0, np.cumsum(self.usable))
+        """Runs of groups of one size, each with its rows, which make a matrix."""
         edges = np.flatnonzero(np.diff(self.usable, prepend=-1, append=-1)).tolist()
         for first, stop in pairwise(edges):
             step = max(min(_BLOCK_ROWS // max(int(self.usable[first]), 1), most_groups), 1)
             for start in range(first, stop if self.usable[first] else first, step):
                 end = min(start + step, stop)
-                yield slice(start, end), slice(starts[start], starts[end])
+                yield slice(start, end), slice(self.starts[start], self.starts[end])
 
     def each(self, change: Callable[[Array], Array], values: Array) -> Array:
-        """For held groups: a column with each group's values changed, as the rows of a matrix."""
+        """A column with each group's values changed, as the rows of a matrix."""
         changed = np.empty(len(values))
         for groups, rows in self.blocks():
             changed[rows] = change(values[rows].reshape(groups.stop - groups.start, -1)).ravel()

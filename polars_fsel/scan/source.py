@@ -26,7 +26,7 @@ from polars_fsel.core.columns import (
 from polars_fsel.core.errors import ArgumentError
 from polars_fsel.core.limits import MAX_GROUPS, too_many_groups
 from polars_fsel.scan.census import Census, CensusReducer
-from polars_fsel.scan.keys import Groups
+from polars_fsel.scan.keys import Groups, HeldGroups
 from polars_fsel.scan.misreads import DATES_AS_TEXT
 from polars_fsel.scan.parts import parts_of
 from polars_fsel.scan.totals import TOTALS_ROWS
@@ -103,6 +103,10 @@ class Source:
         """The same call on rows that have been collected from it."""
         dtypes = self.dtypes | schema_of(rows)
         return replace(self, parts=(rows,), dtypes=dtypes, executor=None)
+
+    @property
+    def held(self) -> HeldGroups | None:
+        return self.groups if isinstance(self.groups, HeldGroups) else None
 
     @property
     def is_in_memory(self) -> bool:

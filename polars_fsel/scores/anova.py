@@ -27,7 +27,8 @@ from polars_fsel.core.errors import check_choice
 from polars_fsel.core.pvalues import f_log_p
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.source import Source
-from polars_fsel.stats.moments import CellMoments, MomentReducer, scan_moments
+from polars_fsel.stats.grouped_moments import scan_moments
+from polars_fsel.stats.moments import CellMoments, MomentReducer
 from polars_fsel.tables.builder import (
     CONSTANT,
     CONSTANT_TARGET,
@@ -38,7 +39,7 @@ from polars_fsel.tables.builder import (
 )
 from polars_fsel.tables.expressions import field, in_parallel, values_by_class
 from polars_fsel.tables.gaps import put_gaps
-from polars_fsel.tables.run import Score, lazy_if_lazy, score_table
+from polars_fsel.tables.run import Score, fill_each_group, lazy_if_lazy, score_table
 
 Side: TypeAlias = Literal["auto", "feature", "target"]
 _SIDES = ("auto", "feature", "target")
@@ -178,6 +179,8 @@ def _fill(source: Source, groups: Side, missing: Missing) -> ScoreTable:
     )
     census, keys, results = scan_moments(source, *(reducer for _, reducer in tests))
     scores = ScoreTable(source, census, keys)
+    if has_too_many_cells(scores, tests, results):
+        return fill_each_group(scores.source, partial(_fill, groups=groups, missing=missing))
     for (names, reducer), cells in zip(tests, results, strict=True):
         assert reducer.classes is not None
         put_anova(scores, names, reducer.classes, cells)
@@ -196,6 +199,18 @@ def anova_reducers(
     if values:
         tests.insert(0, (list(values), MomentReducer(source, values, classes=source.target)))
     return tests
+
+
+def has_too_many_cells(
+    scores: ScoreTable, tests: list[tuple[list[str], MomentReducer]], results: list[CellMoments]
+) -> bool:
+    """Whether the classes of all the groups were too many to keep, so that they must take turns."""
+    full = {
+        r.classes for (_, r), cells in zip(tests, results, strict=True) if cells.too_many_classes
+    }
+    return scores.source.groups is not None and bool(
+        full and full - scores.source.set_aside(scores.census).keys()
+    )
 
 
 @np.errstate(all="ignore")

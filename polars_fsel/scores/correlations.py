@@ -77,7 +77,7 @@ def correlations(
 def _table(source: Source, least: float, method: Method) -> tuple[pl.DataFrame, Array]:
     source = replace(source, unsuited=[])  # A table of pairs has no row in which to note them.
     names = pl.Series(source.features, dtype=pl.String)
-    if source.groups is not None and len(names):
+    if source.held is not None and len(names):
         stacks = map_stacks(
             source, source.features, lambda stack: _pairs(names, stacked_correlations(stack), least)
         )

@@ -137,7 +137,7 @@ def _measure(source: Source) -> _Profile:
     names = list(dict.fromkeys([*source.required, *source.features]))
     numbers = {name: MAX_LABELS for name in names if not source.is_text(name)}
     both = Together(ExtremesReducer(names), DistinctReducer(numbers, source.dtypes))
-    census, held = source.census, source.groups
+    census, held = source.census, source.held
     if census is not None and held is not None:
         summaries = Summaries.of_held(scan(source, Collect(source, names)), names, held)
         rows, skipped = held.usable, held.sizes - held.usable

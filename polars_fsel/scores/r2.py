@@ -25,7 +25,8 @@ from polars_fsel.core.pvalues import f_log_p
 from polars_fsel.scan.driver import count_rows
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.source import Source
-from polars_fsel.stats.moments import MomentReducer, Moments, scan_moments
+from polars_fsel.stats.grouped_moments import scan_moments
+from polars_fsel.stats.moments import MomentReducer, Moments
 from polars_fsel.stats.pairs import pearson_r
 from polars_fsel.stats.ranks import ranked
 from polars_fsel.tables.builder import (

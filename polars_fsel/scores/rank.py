@@ -25,11 +25,12 @@ from polars_fsel.core.pvalues import q_values
 from polars_fsel.scan.driver import count_rows
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.source import Source
-from polars_fsel.scores.anova import anova_reducers, put_anova
+from polars_fsel.scores.anova import anova_reducers, has_too_many_cells, put_anova
 from polars_fsel.scores.chi2 import put_chi2
 from polars_fsel.scores.r2 import put_correlation
 from polars_fsel.stats.contingency import Contingency
-from polars_fsel.stats.moments import CellMoments, MomentReducer, scan_moments
+from polars_fsel.stats.grouped_moments import scan_moments
+from polars_fsel.stats.moments import CellMoments, MomentReducer
 from polars_fsel.stats.ranks import ranked, roughly_ranked
 from polars_fsel.stats.sample import EXACT_ROWS
 from polars_fsel.stats.skewness import SKEWED, StatisticSkewness, skewed_log_p
@@ -100,6 +101,11 @@ def _fill(source: Source, task: Task, missing: Missing) -> ScoreTable:
         alone = MomentReducer(source, [] if classes else source.required)
         census, groups, (target, *results) = scan_moments(source, alone, *(r for _, r in tests))
         scores = scores or ScoreTable(source, census, groups)
+        if has_too_many_cells(scores, tests, results):
+            again = partial(
+                _fill, task="classification" if classes else "regression", missing=missing
+            )
+            return fill_each_group(scores.source, again)
         skewness = StatisticSkewness(scores.source, classes)
         fragile = _put_tests(scores, tests, results, skewness, on_ranks=False)
         unusable = source.set_aside(census).keys() | census.misread.keys()
@@ -141,7 +147,7 @@ def _test_ranks(source: Source, classes: bool, missing: Missing) -> ScoreTable:
     assert source.census is not None
     scores, names = ScoreTable(source, source.census), source.features
     runs: Iterable[Source]
-    if (height := count_rows(source)) <= EXACT_ROWS or source.groups is not None:
+    if (height := count_rows(source)) <= EXACT_ROWS or source.held is not None:
         runs = ranked(
             source, names, height, names if missing == "indicator" and not classes else ()
         )

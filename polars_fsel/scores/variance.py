@@ -19,7 +19,8 @@ from polars_fsel.core.docstrings import documented
 from polars_fsel.core.errors import check_count
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.source import Source
-from polars_fsel.stats.moments import MomentReducer, scan_moments
+from polars_fsel.stats.grouped_moments import scan_moments
+from polars_fsel.stats.moments import MomentReducer
 from polars_fsel.tables.builder import CONSTANT, INFINITE, NO_ROWS, TOO_FEW, ScoreTable
 from polars_fsel.tables.run import Score, lazy_if_lazy, score_table
 

@@ -59,7 +59,7 @@ def vif(
 def _fill(source: Source) -> ScoreTable:
     scores = variance_score().fill(source)
     varies, values = scores["variance"] > 0, scores["vif"]
-    if source.groups is not None:
+    if source.held is not None:
         for groups, own in map_stacks(source, source.features, stacked_inflation):
             values[:, groups] = own.T
     elif names := list(compress(source.features, varies[:, 0])):

@@ -17,11 +17,10 @@ class GroupCounter:
         self, source: Source, rows: Batch, target_bins: int | None, own_rows: bool
     ) -> None:
         """With `own_rows` a gap is left out, and the target is binned on the rows that remain."""
-        assert source.groups is not None
+        assert source.held is not None
         self._source, self._rows, self._own_rows = source, rows, own_rows
-        self._held, sizes = source.groups, source.groups.usable
+        self._held, sizes = source.held, source.held.usable
         self._groups = np.repeat(np.arange(len(sizes)), sizes)
-        self._starts = np.append(0, np.cumsum(sizes))
         target = source.target
         self._y = np.zeros(rows.height) if target is None else as_numbers(rows, target)
         self._y_bins = None if target is None or source.is_text(target) else target_bins
@@ -41,5 +40,5 @@ class GroupCounter:
         from polars_fsel.stats.kernels import code_by_group
 
         ordered, codes = self._held.each(np.sort, values), np.empty(len(values), np.uint32)
-        code_by_group(read_only(values), ordered, self._starts, bins or 0, codes)
+        code_by_group(read_only(values), ordered, self._held.starts, bins or 0, codes)
         return Codes(codes, int(codes.max(initial=0)) + 1)

@@ -13,16 +13,12 @@ from polars_fsel.core.columns import float_rows, floats
 from polars_fsel.core.limits import MAX_GROUPS, too_many_groups
 from polars_fsel.core.numerics import Array, read_only
 from polars_fsel.scan.batch import Batch
-from polars_fsel.scan.census import Census
-from polars_fsel.scan.driver import scan_with_census
-from polars_fsel.scan.keys import GroupReducer, Groups, KeyIndex
-from polars_fsel.scan.reducer import TaskReducer, Together
+from polars_fsel.scan.keys import Groups, KeyIndex
+from polars_fsel.scan.reducer import TaskReducer
 from polars_fsel.scan.source import Source
-from polars_fsel.scan.threads import per_column
 
 _TILE_CELLS = 131_072  # Small enough to stay in cache between passes.
 _TASK_CELLS = 2_000_000
-_CACHED_CELLS = 10_000
 _ONE_CELL = pl.DataFrame({"0": [0]})
 
 
@@ -76,7 +72,7 @@ class CellMoments(NamedTuple):
 
 
 @dataclass
-class _State:
+class MomentState:
     packed: Array
     """The fields of `Moments`, by (field, column, cell)."""
     rows: Array
@@ -84,23 +80,9 @@ class _State:
     """A cell's key is its group's, followed by the class."""
     first_column: int = 0
     too_many_classes: bool = False
-    running: Array | None = None
-    """In place of `packed`, the sums that `sum_by_cell` goes on adding to. It has spare cells."""
-
-    def settled(self) -> "_State":
-        if self.running is not None:
-            sums, self.running = self.running[:, : len(self.cells)], None
-            self.packed = np.empty((sums.shape[2], *sums.shape[:2]))
-
-            def settle(column: int) -> None:
-                self.packed[:, column] = sums[column].T
-                _centre(self.packed[:, column])
-
-            per_column(settle, range(len(sums)), 10 * len(self.cells))
-        return self
 
 
-class MomentReducer(TaskReducer[_State, _State]):
+class MomentReducer(TaskReducer[MomentState, MomentState]):
     """The moments of some columns, `paired` with another or split by `classes`, or neither."""
 
     def __init__(
@@ -115,85 +97,54 @@ class MomentReducer(TaskReducer[_State, _State]):
         self._gap_is_class = gap_is_class
         self.names, self.paired, self.classes = list(names), paired, classes
         self._groups = source.roles.get("group_by", [])
-        self._keys = self._groups + ([] if classes is None else [classes])
-        self.columns = [*names, *([] if paired is None else [paired]), *self._keys]
+        self.keys = self._groups + ([] if classes is None else [classes])
+        self.columns = [*names, *([] if paired is None else [paired]), *self.keys]
         self._plain = source.are_plain(self.names)
-        self.is_fast = self._plain and not self._groups and source.are_plain(self._keys)
-        self.whole_frames = bool(self._groups)
+        self.is_fast = self._plain and not self._groups and source.are_plain(self.keys)
+        # Held groups cannot have more cells than the rows that are already in memory.
+        self._most_cells = MAX_GROUPS if source.held is None else math.inf
         self._fields = 4 if paired is None else 8
 
-    def empty(self) -> _State:
-        return _State(np.zeros((self._fields, len(self.names), 0)), np.zeros(0))
+    def empty(self) -> MomentState:
+        return MomentState(np.zeros((self._fields, len(self.names), 0)), np.zeros(0))
 
-    def tasks(self, batch: Batch, total: _State) -> Iterator[Callable[[], _State]]:
+    def tasks(self, batch: Batch, total: MomentState) -> Iterator[Callable[[], MomentState]]:
         if not batch.height or not self.names or total.too_many_classes:
-            return
-        if self._groups:
-            self._accumulate(batch, total)
             return
         width = max(1, _TASK_CELLS // batch.height)
         for first in range(0, len(self.names), width):
             yield partial(self._reduce_run, batch, first, self.names[first : first + width])
 
-    def _reduce_run(self, batch: Batch, first: int, names: list[str]) -> _State:
-        codes, cells = batch.keys(self._keys) if self._keys else (np.zeros(0, np.intp), _ONE_CELL)
-        packed = _moments(_tiles(batch, names, self._plain), self._y(batch), codes, cells.height)
+    def _reduce_run(self, batch: Batch, first: int, names: list[str]) -> MomentState:
+        codes, cells = batch.keys(self.keys) if self.keys else (np.zeros(0, np.intp), _ONE_CELL)
+        packed = _moments(_tiles(batch, names, self._plain), self.y_of(batch), codes, cells.height)
         rows = packed[0, 0] * (not first)  # The other runs of columns have the same rows.
         if not first and rows.sum() < batch.height:
-            rows = np.bincount(codes) if self._keys else np.array([batch.height])
-        return _State(packed, rows, KeyIndex(cells), first)
+            rows = np.bincount(codes) if self.keys else np.array([batch.height])
+        return MomentState(packed, rows, KeyIndex(cells), first)
 
-    def _y(self, batch: Batch) -> Array:
+    def y_of(self, batch: Batch) -> Array:
         """The paired column; empty if there is none."""
         return read_only(np.zeros(0) if self.paired is None else floats(batch.column(self.paired)))
 
-    def _accumulate(self, batch: Batch, total: _State) -> None:
-        """Add a batch to the total in place. With many groups, pooling costs more than summing."""
-        from polars_fsel.stats.kernels import sum_by_cell
-
-        codes, cells = batch.keys(self._keys)
-        codes, y = self._add_cells(total, cells)[codes], self._y(batch)
-        total.rows += np.bincount(codes, minlength=len(total.rows))
-        sums = total.running
-        if sums is None or sums.shape[1] < len(total.cells):
-            spare = 0 if sums is None else len(total.cells) // 4
-            grown = np.zeros((len(self.names), len(total.cells) + spare, self._fields))
-            if sums is not None:
-                grown[:, : sums.shape[1]] = sums
-            sums = total.running = grown
-
-        # Where the sums are too many for the cache, and few rows share each, visit them in order.
-        order: Array | slice = slice(None)
-        if len(total.cells) > max(_CACHED_CELLS, batch.height / 8):
-            codes, order = np.divmod(
-                np.sort(codes * len(codes) + np.arange(len(codes))), len(codes)
-            )
-            y = read_only(y[order]) if len(y) else y
-
-        def add(column: int) -> None:
-            x = read_only(floats(batch.column(self.names[column]))[order])
-            sum_by_cell(x[None], y, codes, sums[column : column + 1])
-
-        per_column(add, range(len(self.names)), batch.height)
-
-    def _add_cells(self, total: _State, cells: pl.DataFrame) -> Array:
-        """Their places in the total."""
-        places = total.cells.add(cells)
-        if self._groups and len(total.cells) > MAX_GROUPS:
-            raise too_many_groups(self._keys)
-        if new := len(total.cells) - len(total.rows):
+    def add_cells(self, total: MomentState, cells: pl.DataFrame) -> Array | None:
+        """Their places in the total; or None if they are past the limit, which it then notes."""
+        places, count = total.cells.add(cells), len(total.cells)
+        has_gap = count > MAX_GROUPS and not self._groups and total.cells.keys["0"].has_nulls()
+        if count - has_gap > self._most_cells:
+            if self.classes is None:
+                raise too_many_groups(self.keys)
+            total.too_many_classes = True
+            return None
+        if new := count - len(total.rows):
             total.rows = np.append(total.rows, np.zeros(new))
         return places
 
-    def merge(self, total: _State, later: _State) -> _State:
-        total, later = total.settled(), later.settled()
-        if total.too_many_classes or later.too_many_classes:
+    def merge(self, total: MomentState, later: MomentState) -> MomentState:
+        is_full = total.too_many_classes or later.too_many_classes
+        if is_full or (places := self.add_cells(total, later.cells.keys)) is None:
             return replace(self.empty(), too_many_classes=True)
-        places = self._add_cells(total, later.cells.keys)
-        count = len(total.cells)
-        if count > MAX_GROUPS and count - total.cells.keys["0"].null_count() > MAX_GROUPS:
-            return replace(self.empty(), too_many_classes=True)
-        if new := count - total.packed.shape[2]:
+        if new := len(total.cells) - total.packed.shape[2]:
             total.packed = np.pad(total.packed, ((0, 0), (0, 0), (0, new)))
         total.rows[places] += later.rows
         own = total.packed[:, later.first_column : later.first_column + later.packed.shape[1]]
@@ -202,9 +153,9 @@ class MomentReducer(TaskReducer[_State, _State]):
         own[:, :, cells] = _pool(earlier, later.packed) if earlier[0].any() else later.packed
         return total
 
-    def by_group(self, total: _State, groups: Groups | None) -> CellMoments:
+    def by_group(self, total: MomentState, groups: Groups | None) -> CellMoments:
         """With no classes, every group gets a cell."""
-        packed, rows, keys = total.settled().packed, total.rows, total.cells.keys
+        packed, rows, keys = total.packed, total.rows, total.cells.keys
         count, group_of_cell = 1, np.zeros(len(rows), np.intp)
         if groups is not None:
             count, group_of_cell = len(groups), groups.index.find(keys[:, : len(self._groups)])
@@ -227,21 +178,6 @@ def _placed(values: Array, places: Array, count: int) -> Array:
     placed = values.take(sources, axis=-1)  # Far faster than assigning to the places.
     placed[..., sources < 0] = 0
     return placed
-
-
-def scan_moments(
-    source: Source, *reducers: MomentReducer
-) -> tuple[Census, Groups | None, list[CellMoments]]:
-    """The census, any groups, and each reducer's moments. One scan."""
-    groups, keys = source.groups, source.roles.get("group_by")
-    finders = [GroupReducer(keys, source.dtypes)] if keys and groups is None else []
-    census, states = scan_with_census(source, Together(*reducers, *finders))
-    groups = states.pop() if finders else groups
-    return (
-        census,
-        groups,
-        [r.by_group(own, groups) for r, own in zip(reducers, states, strict=True)],
-    )
 
 
 @np.errstate(all="ignore")
@@ -291,11 +227,11 @@ def _moments(tiles: Iterator[Array], paired: Array, codes: Array, cells: int) ->
         else:
             expects_no_gaps = False
             sums.append(_sums_by_cell(tile, paired, codes, cells))
-    return _centre(np.concatenate(sums, axis=1))
+    return centre(np.concatenate(sums, axis=1))
 
 
 @np.errstate(all="ignore")
-def _centre(sums: Array) -> Array:
+def centre(sums: Array) -> Array:
     """Turn sums, by field first, into packed moments in place."""
     n, _, total, squares, *of_y = sums
     sides, rows = [(total, squares)], np.maximum(n, 1)

@@ -12,7 +12,8 @@ from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.driver import scan, scan_with_census
 from polars_fsel.scan.reducer import TaskReducer
 from polars_fsel.scan.source import Source
-from polars_fsel.stats.moments import MomentReducer, scan_moments
+from polars_fsel.stats.grouped_moments import scan_moments
+from polars_fsel.stats.moments import MomentReducer
 from polars_fsel.stats.origins import common_origins, fill_origins, ones_and_deviations, zero_gaps
 from polars_fsel.stats.stacks import means_of
 

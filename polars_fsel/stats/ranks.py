@@ -12,7 +12,7 @@ import polars.selectors as cs
 from polars_fsel.core.columns import Frame, every_series, floats, present, series
 from polars_fsel.core.numerics import Array
 from polars_fsel.scan.collect import whole_columns
-from polars_fsel.scan.keys import Groups
+from polars_fsel.scan.keys import HeldGroups
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.threads import per_column
 from polars_fsel.stats.binning import Coder, coder_for
@@ -36,7 +36,10 @@ def midranks(values: Array) -> Array:
 
 
 def with_ranks(
-    rows: pl.DataFrame, names: Sequence[str], held: Groups | None = None, kept: Array | None = None
+    rows: pl.DataFrame,
+    names: Sequence[str],
+    held: HeldGroups | None = None,
+    kept: Array | None = None,
 ) -> pl.DataFrame:
     """The rows that are `kept`, with these columns ranked; within `held` groups, if any."""
 
@@ -68,7 +71,7 @@ def ranked(
             used = list(dict.fromkeys([*run, source.target]))
             numbers = [name for name in used if not source.is_text(name)]
             rows = batch.select(used + source.roles.get("group_by", []))
-            rows = with_ranks(rows, numbers, source.groups, mask)
+            rows = with_ranks(rows, numbers, source.held, mask)
             yield replace(source.in_memory(rows), features=run, census=census)
 
 

@@ -22,7 +22,7 @@ def map_stacks(
     source: Source, names: Sequence[str], work: Callable[[Array], R]
 ) -> list[tuple[slice, R]]:
     """Runs of a source's held groups, each with `work` on its values by (group, column, row)."""
-    assert source.groups is not None
+    assert source.held is not None
     rows = scan(source, Collect(source, names))
     columns = [floats(rows.column(name)) for name in names]
 
@@ -35,7 +35,7 @@ def map_stacks(
 
     results: list[tuple[slice, R]] = []
     if names:
-        threaded(of_block, source.groups.blocks(_STACK_CELLS // len(names) ** 2), results.append)
+        threaded(of_block, source.held.blocks(_STACK_CELLS // len(names) ** 2), results.append)
     return results
 
 

@@ -10,7 +10,7 @@ import polars as pl
 from polars_fsel.core.columns import MAX_LABELS, are_labels, floats, kind_of
 from polars_fsel.core.numerics import Array, read_only
 from polars_fsel.scan.batch import Batch
-from polars_fsel.scan.keys import Groups
+from polars_fsel.scan.keys import HeldGroups
 from polars_fsel.scan.threads import per_column
 from polars_fsel.stats.binning import as_numbers
 from polars_fsel.stats.extremes import END_VALUES, Extremes
@@ -47,7 +47,7 @@ class Summaries(NamedTuple):
         return cls(*facts, *ends)
 
     @classmethod
-    def of_held(cls, rows: Batch, names: Sequence[str], held: Groups) -> "Summaries":
+    def of_held(cls, rows: Batch, names: Sequence[str], held: HeldGroups) -> "Summaries":
         """By column, and then by group."""
         from polars_fsel.stats.kernels import summarise_groups
 

@@ -26,7 +26,7 @@ def fill_from_counts(
     missing: Missing = "drop",
 ) -> ScoreTable:
     """Call `put` on the tables of each run of features. A gap is left out, or is a class."""
-    if source.groups is not None:
+    if source.held is not None:
         return _fill_by_group(source, names, bins, put, target_is_classes, missing)
     height, scores = count_rows(source), None
     for run in _runs(source, names, height, bins):

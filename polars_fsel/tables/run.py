@@ -57,7 +57,7 @@ def fill_each_group(
 
     `names` are the features that it needs, if not all.
     """
-    if "group_by" not in source.roles:
+    if "group_by" not in source.roles or (together and source.held is not None):
         return fill(source)
     source = with_groups(source)
     assert source.census is not None
