@@ -185,7 +185,7 @@ def test_any_split_gives_the_result_of_the_whole(
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("polars_fsel.scan.census._PREVIEW", 5)
         if long:  # Take the paths of tables that are too long to hold.
-            for module in ("stats.counts", "tables.counted", "scores.rank"):
+            for module in ("stats.counts", "scores.rank"):
                 patch.setattr(f"polars_fsel.{module}.EXACT_ROWS", 10)
             patch.setattr("polars_fsel.stats.sample._SAMPLE_ROWS", 20)
         expected = outcome(CALLS[name], df)

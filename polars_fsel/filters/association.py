@@ -123,7 +123,7 @@ class Information:
         assert source.target is not None
         names, self.target, self._classes = source.features, source.target, classes
         self._binned = BinnedColumns.of(
-            source, names, count_rows(source), bins, target_is_classes=classes, own_rows=False
+            source, names, count_rows(source), bins, target_is_classes=classes
         )
         self.census = self._binned.census
         self.source = source.with_census(self.census)

@@ -49,18 +49,20 @@ class Collect(Reducer[list[Batch], Batch]):
         return Batch(pl.concat([batch.rows for batch in total], rechunk=self._stride > 1))
 
 
-def column_runs(source: Source, names: Sequence[str], height: int) -> list[list[str]]:
-    """Split columns into runs that are small enough to hold whole. There is at least one."""
-    # The columns of a frame in memory are not copied, unless some of its rows are left out.
-    step = max(1, IN_MEMORY_CELLS * (4 if source.is_in_memory else 1) // max(height, 1))
+def column_runs(names: Sequence[str], height: int, scale: int = 1) -> list[list[str]]:
+    """Split columns into runs that are small enough to hold whole. There is at least one.
+
+    `scale` multiplies how much may be held.
+    """
+    step = max(1, scale * IN_MEMORY_CELLS // max(height, 1))
     return [list(names[start : start + step]) for start in range(0, len(names), step)] or [[]]
 
 
 def whole_columns(
-    source: Source, names: Sequence[str], height: int
+    source: Source, names: Sequence[str], height: int, scale: int = 1
 ) -> Iterator[tuple[Census, list[str], Batch]]:
     """The columns and the target, a run at a time, each from a scan of its own."""
-    for run in column_runs(source, names, height):
+    for run in column_runs(names, height, scale):
         census, rows = scan_with_census(source, Collect(source, run), height=height)
         source = source.with_census(census)
         yield census, run, rows

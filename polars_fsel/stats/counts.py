@@ -1,6 +1,6 @@
 """The one way that classes are counted."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -12,8 +12,8 @@ from polars_fsel.core.columns import present
 from polars_fsel.core.limits import MAX_GROUPS, too_many_groups
 from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.census import Census
-from polars_fsel.scan.collect import whole_columns
-from polars_fsel.scan.driver import scan
+from polars_fsel.scan.collect import column_runs, whole_columns
+from polars_fsel.scan.driver import count_rows, scan
 from polars_fsel.scan.reducer import ColumnReducer, Together
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.threads import per_column
@@ -67,6 +67,7 @@ class BinnedColumns:
     """The features with more levels than the limit."""
     _coders: dict[str, Coder] = field(default_factory=dict)
     _held: Callable[[str], Codes] | None = None
+    """The codes of a whole column, if the columns are short."""
     _target: pl.Series | None = None
     """Its values, where the codes are held."""
     _target_coders: dict[str, Coder] = field(default_factory=dict)
@@ -82,50 +83,52 @@ class BinnedColumns:
         bins: int | None,
         *,
         target_is_classes: bool,
-        own_rows: bool,
-        once: bool = False,
     ) -> "BinnedColumns":
-        """With `own_rows`, the target is binned again for each feature that has gaps.
-
-        If one run of columns will be counted just `once`, each is coded as it is counted.
-        """
-        target = source.target
-        numbers = {name: bins for name in names if not source.is_text(name)}
-        if target is not None and not source.is_text(target):
-            numbers[target] = None if target_is_classes else bins
-        rebinned = target if own_rows and target in numbers and numbers[target] else None
+        """All the columns, to be counted against each other many times."""
+        numbers = _bins_of_numbers(source, names, bins, target_is_classes)
         if height > EXACT_ROWS:
-            return cls._of_long(source, names, height, numbers, rebinned)
-        return cls._of_short(source, names, height, numbers, rebinned, once)
+            return cls._of_long(source, names, height, numbers, None)
+        held: dict[str, Codes] = {}
+        for census, run, rows in whole_columns(source, names, height):  # noqa: B007
+            new = [name for name in dict.fromkeys([*run, *source.required]) if name not in held]
+            codes = per_column(partial(_encode, rows, numbers), new, rows.height)
+            held.update(zip(new, codes, strict=True))
+        return cls(source, census, [], _held=held.__getitem__, _height=rows.height)
 
     @classmethod
-    def _of_short(
+    def in_runs(
         cls,
         source: Source,
         names: Sequence[str],
-        height: int,
-        bins: dict[str, int | None],
-        rebinned: str | None,
-        once: bool,
-    ) -> "BinnedColumns":
-        def encode(rows: Batch, name: str) -> Codes:
-            if name not in bins:
-                return Codes.of_classes(rows.classes(name))
-            return classify(rows.column(name), bins[name])
+        bins: int | None,
+        *,
+        target_is_classes: bool,
+        own_rows: bool,
+    ) -> Iterator[tuple[list[str], "BinnedColumns"]]:
+        """A few columns at a time, to be counted once. There is at least one run.
 
-        held: dict[str, Codes] = {}
-        target_coders: dict[str, Coder] = {}
-        for census, run, rows in whole_columns(source, names, height):  # noqa: B007
-            if not once:
-                new = [name for name in dict.fromkeys([*run, *source.required]) if name not in held]
-                held.update(
-                    zip(new, per_column(partial(encode, rows), new, rows.height), strict=True)
-                )
+        With `own_rows`, the target is binned again for each feature that has gaps.
+        """
+        height, target = count_rows(source), source.target
+        numbers = _bins_of_numbers(source, names, bins, target_is_classes)
+        rebinned = target if own_rows and target in numbers and numbers[target] else None
+        if height > EXACT_ROWS:
+            for run in _long_runs(source, names, bins):
+                own = _bins_of_numbers(source, run, bins, target_is_classes)
+                binned = cls._of_long(source, run, height, own, rebinned)
+                source = binned.source
+                yield run, binned
+            return
+        # Each column is coded as it is counted, so a frame in memory need not be copied.
+        for census, run, rows in whole_columns(
+            source, names, height, 4 if source.is_in_memory else 1
+        ):
+            values, coders = None, {}
             if rebinned is not None:
-                target_coders |= _target_coders(rows, run, rebinned, bins[rebinned])
-        target = None if rebinned is None else rows.column(rebinned)
-        codes_of = partial(encode, rows) if once else held.__getitem__
-        return cls(source, census, [], {}, codes_of, target, target_coders, rows.height)
+                values = rows.column(rebinned)
+                coders = _target_coders(rows, run, rebinned, numbers[rebinned])
+            encode = partial(_encode, rows, numbers)
+            yield run, cls(source, census, [], {}, encode, values, coders, rows.height)
 
     @classmethod
     def _of_long(
@@ -189,6 +192,28 @@ class BinnedColumns:
             return count_table(codes_of(name), shared)
 
         return per_column(table, names, height)
+
+
+def _bins_of_numbers(
+    source: Source, names: Sequence[str], bins: int | None, target_is_classes: bool
+) -> dict[str, int | None]:
+    numbers = {name: bins for name in names if not source.is_text(name)}
+    if source.target is not None and not source.is_text(source.target):
+        numbers[source.target] = None if target_is_classes else bins
+    return numbers
+
+
+def _encode(rows: Batch, bins: Mapping[str, int | None], name: str) -> Codes:
+    if name not in bins:
+        return Codes.of_classes(rows.classes(name))
+    return classify(rows.column(name), bins[name])
+
+
+def _long_runs(source: Source, names: Sequence[str], bins: int | None) -> list[list[str]]:
+    """Without bins, a column of floats is likely to bring as many levels as the limit allows."""
+    many = dict.fromkeys(name for name in names if bins is None and source.dtypes[name].is_float())
+    first, *rest = column_runs(list(many), MAX_GROUPS)
+    return [[name for name in names if name not in many] + first, *rest]
 
 
 def _target_coders(

@@ -4,15 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from polars_fsel.core.columns import Missing
-from polars_fsel.core.limits import MAX_GROUPS
-from polars_fsel.scan.collect import Collect, column_runs
-from polars_fsel.scan.driver import count_rows, scan_with_census
+from polars_fsel.scan.collect import Collect
+from polars_fsel.scan.driver import scan_with_census
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.threads import threaded
 from polars_fsel.stats.contingency import Contingency
 from polars_fsel.stats.counts import BinnedColumns
 from polars_fsel.stats.group_counts import GroupCounter
-from polars_fsel.stats.sample import EXACT_ROWS
 from polars_fsel.tables.builder import CONSTANT, CONSTANT_TARGET, INFINITE, NO_ROWS, ScoreTable
 
 
@@ -28,19 +26,11 @@ def fill_from_counts(
     """Call `put` on the tables of each run of features. A gap is left out, or is a class."""
     if source.held is not None:
         return _fill_by_group(source, names, bins, put, target_is_classes, missing)
-    height, scores = count_rows(source), None
-    for run in _runs(source, names, height, bins):
-        binned = BinnedColumns.of(
-            source,
-            run,
-            height,
-            bins,
-            target_is_classes=target_is_classes,
-            own_rows=missing == "drop",
-            once=True,
-        )
+    scores = None
+    for run, binned in BinnedColumns.in_runs(
+        source, names, bins, target_is_classes=target_is_classes, own_rows=missing == "drop"
+    ):
         scores = scores or ScoreTable(source, binned.census)
-        source = scores.source
         (counts,) = binned.count(run, source.required)
         tables = Contingency.of(counts, skip_missing=missing == "drop")
         put(scores, run, tables)
@@ -76,15 +66,6 @@ def _fill_by_group(
 
     threaded(score, names, scores.absorb)
     return scores
-
-
-def _runs(source: Source, names: Sequence[str], height: int, bins: int | None) -> list[list[str]]:
-    if height <= EXACT_ROWS:
-        return column_runs(source, names, height)
-    # Without bins, a column of floats is likely to bring as many levels as the limit allows.
-    many = dict.fromkeys(name for name in names if bins is None and source.dtypes[name].is_float())
-    first, *rest = column_runs(source, list(many), MAX_GROUPS)
-    return [[name for name in names if name not in many] + first, *rest]
 
 
 def note_counts(scores: ScoreTable, names: list[str], tables: Contingency) -> None:
