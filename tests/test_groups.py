@@ -26,6 +26,9 @@ def assert_equals_each_alone(name, df, *arguments, **options):
         for (key,), rows in sorted(df.partition_by("key", as_dict=True).items())
     ]
     together = getattr(df.fsel, name)(*arguments, **options, group_by="key")
+    if name == "profile":  # Whether text is like IDs depends on the whole table.
+        note = pl.when(~pl.col("note").str.contains("like names or IDs")).then("note")
+        together, *alone = (table.with_columns(note) for table in (together, *alone))
     assert together["key"].is_sorted()
     order = [column for column in ("key", "feature", "other") if column in together]
     assert_frame_equal(together.sort(order), pl.concat(alone).sort(order), rel_tol=1e-6)
@@ -156,3 +159,11 @@ def test_groups_times_levels_may_pass_the_limit(name, text, form, monkeypatch):
     monkeypatch.setattr("polars_fsel.stats.moments.MAX_GROUPS", 100)
     actual = collected(getattr(form(df).fsel, name)("y", group_by="key"))
     assert_frame_equal(actual.drop("n"), expected.drop("n"))
+
+
+def test_profile_sets_aside_what_the_tables_do():
+    df = noise(400, ["y"]).with_columns(
+        key=ROW // 20, few=pl.format("t{}", ROW % 19), ids=pl.format("t{}", ROW)
+    )
+    for table in (df.fsel.profile("y", group_by="key"), df.fsel.rank("y", group_by="key")):
+        assert set(table.filter(pl.col("note").str.contains("IDs"))["feature"]) == {"ids"}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Literal, TypeAlias, TypeVar
 
 import numpy as np
 import polars as pl
@@ -52,14 +52,10 @@ def names_classes(dtype: pl.DataType) -> bool:
     return kind_of(dtype) == "categorical" or type(dtype) is pl.Boolean
 
 
-def most_labels(rows: Any) -> Any:
-    """How many distinct whole numbers so many rows may have, and still be labels."""
-    return np.minimum(MAX_LABELS, rows // ROWS_PER_LABEL)
-
-
 def are_labels(distinct: Array, rows: int) -> bool:
     """Whether numbers with these distinct values are labels."""
-    return len(distinct) <= most_labels(rows) and bool((distinct == np.floor(distinct)).all())
+    few = len(distinct) <= min(MAX_LABELS, rows // ROWS_PER_LABEL)
+    return few and bool((distinct == np.floor(distinct)).all())
 
 
 def are_class_codes(distinct: Array, rows: int) -> bool:
@@ -71,7 +67,7 @@ def are_class_codes(distinct: Array, rows: int) -> bool:
 
 
 def most_labels_expr(rows: pl.Expr) -> pl.Expr:
-    """`most_labels` in Polars' own terms."""
+    """How many distinct whole numbers so many rows may have as labels, as in `are_labels`."""
     return (rows // ROWS_PER_LABEL).clip(upper_bound=MAX_LABELS)
 
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from itertools import compress
-from typing import Any
 
 import polars as pl
 
@@ -241,13 +240,8 @@ class Source:
         return f"more than {MAX_GROUPS:,} levels"
 
 
-def are_like_ids(levels: Any, rows: Any) -> Any:
-    """Whether text has more levels than half the rows. It takes numbers or arrays."""
-    return (levels > 1) & (levels > rows / 2)
-
-
 def names_or_ids(levels: int, rows: int) -> str | None:
-    """The reason to set such text aside."""
-    if are_like_ids(levels, rows):
+    """The reason to set text aside, if it has more levels than half the rows."""
+    if levels > max(rows / 2, 1):
         return f"text with {levels:,} levels in {rows:,} rows, like names or IDs"
     return None

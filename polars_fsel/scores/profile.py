@@ -8,14 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from polars_fsel.core.columns import (
-    MAX_LABELS,
-    Data,
-    Frame,
-    IntoColumn,
-    IntoColumns,
-    most_labels,
-)
+from polars_fsel.core.columns import MAX_LABELS, Data, Frame, IntoColumn, IntoColumns
 from polars_fsel.core.docstrings import documented
 from polars_fsel.core.limits import MAX_GROUPS
 from polars_fsel.core.numerics import Array
@@ -26,7 +19,7 @@ from polars_fsel.scan.driver import scan, scan_with_census
 from polars_fsel.scan.misreads import DATES_AS_TEXT
 from polars_fsel.scan.reducer import Together
 from polars_fsel.scan.resolve import resolve
-from polars_fsel.scan.source import Source, are_like_ids, names_or_ids
+from polars_fsel.scan.source import Source, names_or_ids
 from polars_fsel.stats.extremes import ExtremesReducer
 from polars_fsel.stats.products.terms import MAX_LEVELS
 from polars_fsel.stats.summaries import Summaries
@@ -87,6 +80,9 @@ class _Profile(NamedTuple):
     skipped: Array
     target_is_classes: bool
 
+    def name_of(self, entry: int) -> str:
+        return self.names[entry // len(self.rows)]
+
     def where(self, test: Callable[[str], object]) -> Array:
         """Which entries are of a column that passes."""
         return np.repeat(np.array([bool(test(name)) for name in self.names], bool), len(self.rows))
@@ -98,10 +94,8 @@ def _table(source: Source) -> tuple[pl.DataFrame, Array]:
     column, group = np.divmod(np.arange(len(names) * count), count)
     is_text = profile.where(source.is_text)
     is_target = profile.where(lambda name: name == source.target)
-    are_few = (found.n > 0) & (found.levels <= most_labels(found.n))
-    is_labels = (are_few & (found.whole > 0)) | profile.where(
-        lambda n: source.dtypes[n] == pl.Boolean
-    )
+    is_flag = profile.where(lambda name: source.dtypes[name] == pl.Boolean)
+    is_labels = (found.are_labels & (found.n > 0)) | is_flag
     is_counted = found.levels <= np.where(is_text, MAX_GROUPS, MAX_LABELS)
     dtypes = [type(source.dtypes[name]).__name__ for name in names]
     table = pl.DataFrame(
@@ -175,7 +169,7 @@ def _notes(profile: _Profile, is_text: Array, is_target: Array) -> pl.Series:
 
     note(
         profile.where(census.misread.__contains__),
-        lambda entry: census.misread[profile.names[entry // len(profile.rows)]],
+        lambda entry: census.misread[profile.name_of(entry)],
     )
     note(profile.where(census.totalled.__contains__), census.totals_problem)
     note(found.is_infinite, INFINITE)
@@ -198,16 +192,15 @@ def _notes(profile: _Profile, is_text: Array, is_target: Array) -> pl.Series:
 
     aside = ": set aside where there is a target, unless named"
     note(profile.where(census.dates.__contains__), DATES_AS_TEXT + aside)
-    note(
-        is_text & are_like_ids(found.levels, rows),
-        lambda entry: f"{names_or_ids(found.levels[entry], rows[entry])}{aside}",
-    )
+    # The whole table decides what is set aside.
+    ids = {name: names_or_ids(census.level_count(name), census.rows) for name in census.levels}
+    note(is_text & profile.where(ids.get), lambda entry: f"{ids[profile.name_of(entry)]}{aside}")
     note(
         is_text & (found.levels > MAX_LEVELS),
         f"more than {MAX_LEVELS} levels: set aside in models, unless named",
     )
     note(
-        (found.rises > 0) & (rows >= 5),
+        found.rises & (rows >= 5),
         "rises in every row, like a row counter or ID: used as a number unless left out",
     )
     return pl.Series(texts, dtype=pl.String).gather(codes)

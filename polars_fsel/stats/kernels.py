@@ -3,15 +3,13 @@
 import math
 
 import numpy as np
-from numba.extending import register_jitable
 
-from polars_fsel.core.columns import MAX_LABELS, are_labels, most_labels
+from polars_fsel.core.columns import MAX_LABELS, are_labels
 from polars_fsel.core.jit import jit, jit_sums
 from polars_fsel.core.numerics import Array
 
 _MOST_DOUBLED = 128  # cells, for a table of their pairs to stay in the fastest cache
 
-register_jitable(most_labels)
 _are_labels = jit(are_labels)
 
 
@@ -141,32 +139,43 @@ def code_by_group(values: Array, ordered: Array, starts: Array, bins: int, codes
 
 
 @jit
-def summarise_groups(
-    values: Array, ordered: Array, starts: Array, facts: Array, ends: Array
+def count_in_groups(
+    values: Array,
+    ordered: Array,
+    starts: Array,
+    n: Array,
+    levels: Array,
+    labels: Array,
+    rises: Array,
 ) -> None:
-    """For each group: its count, its distinct values, whether all are whole and whether they rise.
-
-    `ends` gets the least values and their repeats, and then the same of the negated values.
-    `ordered` has each group's values sorted.
-    """
-    for group in range(len(starts) - 1):
+    """Fill in the first fields of `Summaries`. `ordered` has each group's values sorted."""
+    distinct = np.empty(MAX_LABELS + 1)
+    for group in range(len(n)):
         own, run = ordered[starts[group] : starts[group + 1]], values[starts[group] :]
-        n = _place(own, math.inf)
-        levels, whole, rises = min(n, 1), n == 0 or own[0] == np.floor(own[0]), n == len(own)
-        for i in range(1, n):
-            levels += own[i] != own[i - 1]
-            whole &= own[i] == np.floor(own[i])
-            rises &= run[i] > run[i - 1]
-        facts[0, group], facts[1, group], facts[2, group], facts[3, group] = n, levels, whole, rises
-        for field, sign in ((0, 1), (2, -1)):
-            place = -1
-            for i in range(n):
-                value = own[i] if sign > 0 else -own[n - 1 - i]
-                place += i == 0 or value != ends[field, group, place]
-                if place == ends.shape[2]:
-                    break
-                ends[field, group, place] = value
-                ends[field + 1, group, place] += 1
+        present = _place(own, math.inf)
+        count, rising = 0, present == len(own)
+        for i in range(present):
+            if i == 0 or own[i] != own[i - 1]:
+                distinct[min(count, MAX_LABELS)] = own[i]
+                count += 1
+            rising &= i == 0 or run[i] > run[i - 1]
+        n[group], levels[group], rises[group] = present, count, rising
+        labels[group] = count <= MAX_LABELS and _are_labels(distinct[:count], present)
+
+
+@jit
+def least_in_groups(
+    ordered: Array, starts: Array, n: Array, sign: int, least: Array, repeats: Array
+) -> None:
+    """The few least of each group's `n` sorted values times `sign`, and how often each occurs."""
+    for group in range(len(n)):
+        own, place = ordered[starts[group] :][: n[group]][::sign], -1
+        for i in range(len(own)):
+            place += i == 0 or own[i] != own[i - 1]
+            if place == least.shape[1]:
+                break
+            least[group, place] = sign * own[i]
+            repeats[group, place] += 1
 
 
 @jit

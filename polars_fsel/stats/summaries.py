@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from polars_fsel.core.columns import MAX_LABELS, are_labels, floats, kind_of
+from polars_fsel.core.columns import are_labels, floats, kind_of
 from polars_fsel.core.numerics import Array, read_only
 from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.keys import HeldGroups
@@ -24,8 +24,7 @@ class Summaries(NamedTuple):
     n: Array
     levels: Array
     """The number of distinct values, which may stop one past the limit."""
-    whole: Array
-    """Whether all are whole numbers. It may be False for those too many to be labels."""
+    are_labels: Array
     rises: Array
     """Whether they are integers that rise in every row."""
     low: Array
@@ -37,31 +36,46 @@ class Summaries(NamedTuple):
     @classmethod
     def of(cls, columns: Sequence[tuple[Extremes, pl.Series]]) -> "Summaries":
         """From each column's extremes and its distinct values."""
-        facts, ends = _blank(len(columns))
+        found = cls._blank(len(columns))
         for place, (extremes, distinct) in enumerate(columns):
-            few = len(distinct) <= MAX_LABELS and kind_of(distinct.dtype) == "numeric"
-            whole = few and are_labels(floats(distinct), extremes.n)
-            facts[:, place] = extremes.n, len(distinct), whole, extremes.rises
-            for field, values in enumerate((*extremes.low, *extremes.negated_high)):
-                ends[field, place, : len(values)] = values
-        return cls(*facts, *ends)
+            found.n[place], found.levels[place] = extremes.n, len(distinct)
+            found.rises[place] = extremes.rises
+            if kind_of(distinct.dtype) == "numeric":
+                found.are_labels[place] = are_labels(floats(distinct), extremes.n)
+                ends = found.low, found.low_repeats, found.negated_high, found.high_repeats
+                for end, values in zip(ends, (*extremes.low, *extremes.negated_high), strict=True):
+                    end[place, : len(values)] = values
+        return found
+
+    @classmethod
+    def _blank(cls, count: int) -> "Summaries":
+        n, levels = np.zeros((2, count), np.int64)
+        labels, rises = np.zeros((2, count), bool)
+        low, high = np.full((2, count, END_VALUES), np.nan)
+        low_repeats, high_repeats = np.zeros((2, count, END_VALUES))
+        return cls(n, levels, labels, rises, low, low_repeats, high, high_repeats)
 
     @classmethod
     def of_held(cls, rows: Batch, names: Sequence[str], held: HeldGroups) -> "Summaries":
         """By column, and then by group."""
-        from polars_fsel.stats.kernels import summarise_groups
+        from polars_fsel.stats.kernels import count_in_groups, least_in_groups
 
-        starts = np.append(0, np.cumsum(held.usable))
+        found = cls._blank(len(names) * len(held))
 
-        def summarise(name: str) -> list[Array]:
-            (facts, ends), dtype = _blank(len(held)), rows.column(name).dtype
-            values = read_only(as_numbers(rows, name))
-            summarise_groups(values, held.each(np.sort, values), starts, facts, ends)
-            facts[3] *= dtype.is_integer()
-            return [*facts, *(ends if kind_of(dtype) == "numeric" else _blank(len(held))[1])]
+        def summarise(column: int) -> None:
+            own = cls(*(field[column * len(held) :][: len(held)] for field in found))
+            values = read_only(as_numbers(rows, names[column]))
+            ordered, dtype = held.each(np.sort, values), rows.column(names[column]).dtype
+            count_in_groups(
+                values, ordered, held.starts, own.n, own.levels, own.are_labels, own.rises
+            )
+            own.rises[:] &= dtype.is_integer()
+            if kind_of(dtype) == "numeric":
+                least_in_groups(ordered, held.starts, own.n, 1, own.low, own.low_repeats)
+                least_in_groups(ordered, held.starts, own.n, -1, own.negated_high, own.high_repeats)
 
-        columns = per_column(summarise, names, rows.height)
-        return cls(*map(np.concatenate, zip(*columns, strict=True))) if names else cls.of([])
+        per_column(summarise, range(len(names)), rows.height)
+        return found
 
     @property
     def is_infinite(self) -> Array:
@@ -93,10 +107,3 @@ class Summaries(NamedTuple):
                     if usual or gap[entry] > 3 * spread[entry]:
                         found.setdefault(entry, (codes, int(repeats[entry])))
         return found
-
-
-def _blank(count: int) -> tuple[Array, Array]:
-    """The first four fields of `Summaries`, and the last four."""
-    ends = np.zeros((4, count, END_VALUES))
-    ends[::2] = np.nan
-    return np.zeros((4, count), np.int64), ends
