@@ -148,8 +148,7 @@ def test_columns_too_long_to_hold(monkeypatch):
         .otherwise((pl.col("x") > 0).cast(str)),
     )
     exact = df.fsel.mutual_info("y")
-    for module in ("stats.counts", "tables.counted"):
-        monkeypatch.setattr(f"polars_fsel.{module}.EXACT_ROWS", 1000)
+    monkeypatch.setattr("polars_fsel.stats.counts.EXACT_ROWS", 1000)
     monkeypatch.setattr("polars_fsel.stats.sample._SAMPLE_ROWS", 10_000)
     monkeypatch.setattr("polars_fsel.scan.driver.BATCH_ROWS", 7000)
     for frame in (df, df.sort("y").lazy()):
