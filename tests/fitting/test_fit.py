@@ -369,6 +369,22 @@ def test_press_with_rows_of_leverage_one_beside_a_column_far_from_zero(shift):
     assert far.criteria["press"] == approx(np.square(errors).sum(), rel=1e-4)
 
 
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("term", ["a:g", "g:h", "gappy:g"])
+def test_press_with_a_lone_level_in_an_interaction(seed, term):
+    row = pl.int_range(30)
+    lone, pair = pl.lit("alone" if seed % 2 else "zero"), pl.lit("pair")
+    df = mixed(30, seed).with_columns(
+        pl.col("a") + 100, g=pl.when(row == 3).then(lone).when(row < 2).then(pair).otherwise("g")
+    )
+    options = {"weights": "w" if seed % 3 else None, "intercept": seed != 4}
+    terms, w = [fsel.interaction(*term.split(":")), "b"], df["w"] if seed % 3 else np.ones(30)
+    refits = (df.filter(row != i).fsel.fit("y", terms, **options) for i in range(30))
+    errors = [df["y"][i] - predictions(model, df[i])[0] for i, model in enumerate(refits)]
+    model = df.fsel.fit("y", terms, criteria="press", **options)
+    assert model.criteria["press"] == approx(np.dot(w, np.square(errors)))
+
+
 def test_press_leaves_out_the_held_out_share():
     df = noise(200, "xy")
     held = pl.select(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +14,10 @@ from polars_fsel.scan.driver import scan
 from polars_fsel.scan.reducer import TaskReducer
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.splitters import Splitter, is_fitted
+from polars_fsel.stats.products.cross_products import CrossProducts
 from polars_fsel.stats.products.design import Design
 from polars_fsel.stats.products.encoder import BatchEncoder, RawColumns
+from polars_fsel.stats.products.folds import Fold
 from polars_fsel.stats.products.terms import VALUE, Term
 
 _PIECE_CELLS = 1_250_000
@@ -121,11 +123,40 @@ class _LeaveOneOut:
         errors = sums[:, -1] * (not self.perfect) / np.where(alone, 1, slack)
         for row in np.flatnonzero(alone).tolist():
             own = raw.products_with(np.eye(1, len(weights), row)[0], self.design.products.index)
-            errors[row] = self._alone(own, weights[row]) * weights[row] ** 0.5
+            if any(len(self.design.terms[term]) > 1 for term in self.terms):
+                errors[row] = self._refitted(own)
+            else:
+                errors[row] = self._alone(own, weights[row]) * weights[row] ** 0.5
         return float(errors @ errors)
 
+    def _refitted(self, raw: Array) -> float:
+        """The size of the weighted error of a row of leverage 1, from a fit to the other rows."""
+        products, norms, inverse = self._own_products
+        raw = raw[[self.design.products.index[key] for key in products.keys]]
+        # The row is the only one with a part along this direction of the factor's rows.
+        direction = (raw / norms) @ inverse
+        direction /= np.linalg.norm(direction)
+        factor = products.factor - np.outer(direction, direction @ products.factor)
+        factor[:, raw**2 > (1 - 1e-9) * products.squares] = 0  # What no other row has.
+        others = replace(
+            products, folds={"all": Fold(products.n - 1, factor)}, whole_squares=products.squares
+        )
+        design = Design(others, [self.design.terms[term] for term in self.terms])
+        problem = replace(design.problem, held=design.project(raw[None]))
+        return float(problem.fit(range(len(self.terms))).held_error() ** 0.5)
+
+    @cached_property
+    def _own_products(self) -> tuple[CrossProducts, Array, Array]:
+        """Those of the model's variables, their columns' norms, and the scaled factor's inverse."""
+        every = self.design.products
+        terms = [self.design.terms[term] for term in self.terms]
+        used = {every.target, *(n for term in terms for n in (*term, *every.spec.reads(term)))}
+        products = every.without({name: "" for name in every.spec.variables if name not in used})
+        norms = np.sqrt(products.squares) + (products.squares == 0)
+        return products, norms, np.linalg.pinv(products.factor / norms, 1e-11)
+
     def _alone(self, raw: Array, weight: float) -> float:
-        """The error of a row of leverage 1, predicted as a model without it would."""
+        """The same error, unweighted and without a refit, for a model with no interaction."""
         design = self.design
         row = design.project(raw[None])[0] / weight**0.5
         new = row + design.means
@@ -148,13 +179,11 @@ class _LeaveOneOut:
         return float(error + self.slopes[last] / loose[last] * reach)
 
     def _lone_indicators(self, term: int, row: Array, weight: float) -> list[int]:
-        """A plain term's indicator columns, if no other row shares this one's level or gap."""
+        """A term's indicator columns, if no other row shares this one's level or gap."""
         design = self.design
-        name, *others = design.products.spec.reads(design.terms[term])
+        (name,) = design.products.spec.reads(design.terms[term])
         parts = {c: design.columns[c][0][1] for c in design.problem.terms[term].tolist()}
-        columns = [
-            column for column, part in parts.items() if not isinstance(part, int) and not others
-        ]
+        columns = [column for column, part in parts.items() if not isinstance(part, int)]
         reference = next(iter(design.codings[name].shares or [VALUE]))
         level = next((parts[column] for column in columns if row[column] > 0.5), reference)
         lone = level != VALUE and design.products.parts[name][level] < weight * (1 + 1e-9)
