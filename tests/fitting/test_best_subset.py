@@ -13,7 +13,7 @@ from polars.testing import assert_frame_equal
 from pytest import approx
 
 import polars_fsel as fsel
-from tests.support import is_hierarchical, least_squares, mixed, noise, reference
+from tests.support import ROOT, is_hierarchical, least_squares, mixed, noise, reference
 
 POOL = ["a", "b", "c", "gappy", "g", "h", "twin", "sum", "is_q", "a:b", "a:g", "g:h", "b:c"]
 
@@ -147,3 +147,10 @@ def test_ctrl_c_stops_it():
     timer.join()
     assert time.monotonic() - start < 30  # It would run for a minute.
     assert threading.active_count() <= before
+
+
+def test_out_of_time_it_is_no_worse_than_stepwise():
+    ames = pl.read_csv(ROOT / "examples" / "ames.csv")
+    with pytest.warns(fsel.FselWarning, match="time_limit"):
+        result = ames.fsel.best_subset("price", time_limit=0.1)
+    assert result.model.criteria["bic"] <= ames.fsel.stepwise("price").model.criteria["bic"] + 1e-6

@@ -34,10 +34,12 @@ from polars_fsel.fitting.search.base import Path, Search
 from polars_fsel.fitting.search.best_models import BestModels
 from polars_fsel.fitting.search.request import SearchRequest
 from polars_fsel.fitting.search.result import SearchResult, run_search
+from polars_fsel.fitting.search.stepwise import Stepwise
 from polars_fsel.scan.progress import progress
 from polars_fsel.scan.threads import one_blas_thread, thread_count
 
 _MAX_BACKWARD = 256  # columns, for the backward path to be worth its cost as a first guess
+_MAX_AT_ONCE = 256  # columns, for all sizes to be tried before the chosen model is proven
 _FIRST_SHARE = 0.1  # Of the time, before the chosen model is proven by itself.
 _ALONE = 0.003  # seconds of work before threads are started
 
@@ -75,7 +77,7 @@ def best_subset(
         False keeps only the `n_best` of all by the criterion, and is far faster.
     time_limit
         Seconds, for each fold if there are any. If they run out it warns, and returns the best so
-        far.
+        far. None sets no limit.
 
     Returns
     -------
@@ -119,7 +121,7 @@ class BestSubset(Search):
         with one_blas_thread():
             guesses = _offer_greedy_paths(fitter, constraints, best, deadline)
             # Proving every size proves the choice too, and usually takes a moment.
-            if by_size and not fitter.iterates and fitter.widths.sum() < _MAX_BACKWARD:
+            if by_size and not fitter.iterates and fitter.widths.sum() < _MAX_AT_ONCE:
                 deque(guesses, maxlen=0)
                 unexplored = _explore(unexplored, best, start + limit * _FIRST_SHARE)
             if unexplored and criterion is not None:
@@ -131,6 +133,10 @@ class BestSubset(Search):
                 best.aim_at(None)
                 unexplored = _explore(unexplored, best, deadline)
         exact = not unexplored if by_size else choice_proven
+        if not (exact or choice_proven or criterion is None or fitter.iterates):
+            # The best so far should be no worse than what a stepwise search finds.
+            stepwise = Stepwise("both", [], tolerance=0, full_path=False, enter=0, stay=0)
+            best.offer(constraints.shown(stepwise.run(fitter, constraints, criterion).models[-1]))
 
         path = Path("every subset is accounted for", exact=exact)
         if not exact:
