@@ -68,35 +68,35 @@ class ByOffset(NamedTuple):
 
     @classmethod
     def of(cls, column: pl.Series) -> "tuple[ByOffset, Array] | None":
-        """The rule, if it suits, and the column's last bytes, which its codes are made from."""
+        """The rule, if it suits, and the column's low bytes, which its codes are made from."""
         plenty = len(column) - column.null_count() >= MAX_LABELS * ROWS_PER_LABEL
         if not plenty or type(column.dtype) not in INTEGERS:
             return None
-        last_bytes, low, high = _last_bytes(column)
-        return (cls(low, high), last_bytes) if high - low < MAX_LABELS else None
+        low_bytes, low, high = _bytes_and_range(column)
+        return (cls(low, high), low_bytes) if high - low < MAX_LABELS else None
 
     def encode(self, column: pl.Series) -> Codes:
         if column.null_count() == len(column):
             return Codes(np.zeros(len(column), np.uint8), self.high - self.low + 2)
-        last_bytes, low, high = _last_bytes(column)
+        low_bytes, low, high = _bytes_and_range(column)
         if low < self.low or high > self.high:  # Such values would index past a table of counts.
             column = column.set(~column.is_between(self.low, self.high), None)
-        return self.codes(column, last_bytes)
+        return self.codes(column, low_bytes)
 
-    def codes(self, column: pl.Series, last_bytes: Array) -> Codes:
-        last_bytes -= np.uint8((self.low - 1) % 256)  # Both sides wrap alike.
+    def codes(self, column: pl.Series, low_bytes: Array) -> Codes:
+        low_bytes -= np.uint8((self.low - 1) % 256)  # Both sides wrap alike.
         if column.has_nulls():
-            last_bytes *= column.is_not_null().to_numpy()
-        return Codes(last_bytes, self.high - self.low + 2)
+            low_bytes *= column.is_not_null().to_numpy()
+        return Codes(low_bytes, self.high - self.low + 2)
 
 
-def _last_bytes(column: pl.Series) -> tuple[Array, int, int]:
-    """And the range, of integers that are not all null."""
-    from polars_fsel.stats.kernels import low_bytes
+def _bytes_and_range(column: pl.Series) -> tuple[Array, int, int]:
+    """Each integer's low byte, and the least and greatest. They must not all be null."""
+    from polars_fsel.stats.kernels import write_low_bytes
 
     out = np.empty(len(column), np.uint8)
     filled = column.fill_null(column.max()) if column.has_nulls() else column
-    return out, *low_bytes(filled.to_numpy(), out)
+    return out, *write_low_bytes(filled.to_numpy(), out)
 
 
 class ByEdges:

@@ -6,7 +6,7 @@ from polars_fsel.core.numerics import Array
 from polars_fsel.scan.source import Source
 from polars_fsel.stats.origins import zero_gaps
 from polars_fsel.stats.products.compute import scan_products
-from polars_fsel.stats.products.design import COMPUTED, STORED, Design
+from polars_fsel.stats.products.design import COMPUTED, Design, stored_rounding
 from polars_fsel.stats.products.folds import stacked
 from polars_fsel.stats.products.terms import ModelSpec, Variable
 from polars_fsel.stats.qr import LeastSquaresProblem, UpdatableQR
@@ -55,7 +55,7 @@ def stacked_inflation(stack: Array) -> Array:
         values = _plain_inflation(units, varies)
     for group in np.flatnonzero((np.isnan(values) & varies).any(axis=1)):
         own = np.flatnonzero(varies[group])
-        noise = COMPUTED + STORED * np.abs(means[group, own, 0]) * height**0.5 / norms[group, own]
+        noise = COMPUTED + stored_rounding(means[group, own, 0], norms[group, own] / height**0.5)
         factor = stacked([units[group, own].T])
         problem = LeastSquaresProblem(factor, noise, list(np.arange(len(own))[:, None]))
         values[group, own] = inflation(UpdatableQR(problem, range(len(own))))

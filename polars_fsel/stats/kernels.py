@@ -195,8 +195,8 @@ def code_by_edges(values: Array, edges: Array, codes: Array) -> bool:
 
 
 @jit
-def low_bytes(values: Array, out: Array) -> tuple[int, int]:
-    """Write the last byte of each integer, and return their range, in one pass over memory."""
+def write_low_bytes(values: Array, out: Array) -> tuple[int, int]:
+    """Write the low byte of each integer, and return their range, in one pass over memory."""
     low = high = values[0]
     for i in range(len(values)):
         low, high, out[i] = min(low, values[i]), max(high, values[i]), values[i]

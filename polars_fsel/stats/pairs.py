@@ -190,7 +190,8 @@ def stacked_correlations(stack: Array) -> Correlations:
             pairs = np.stack([stack[groups, left], stack[groups, rights]], axis=1)
             pairs[np.isnan(pairs).any(axis=1, keepdims=True).repeat(2, axis=1)] = np.nan
             # Now both have the same gaps, so each is centred on the rows that they share.
-            own = _Sums.of(pairs - means_of(pairs), means, 2, filled=False)
+            means = means_of(pairs)
+            own = _Sums.of(pairs - means, means, 2, filled=False)
             again = _pairwise_r(own.xy, own.n, own.x, own.xx, own.y, own.yy)[:, 0, 1]
             r[groups, left, rights] = r[groups, rights, left] = again
     return Correlations(r, np.broadcast_to(sums.n, r.shape))

@@ -54,7 +54,8 @@ def values_by_class(values: Typed, classes: Typed) -> pl.Expr:
         # Polars finds a window's groups once for all the columns that use it. But it evaluates
         # the rest within each group, which would change a mean or a difference.
         kept = values[0].cast(pl.Float64).filter(is_present(values), is_present(classes))
-        name = hashlib.sha256(classes[0].meta.serialize()).hexdigest()  # See `in_parallel`.
+        # It may know a window by its key's name alone, so name the key by its expression.
+        name = hashlib.sha256(classes[0].meta.serialize()).hexdigest()
         key = pl.struct(classes[0].alias(name)).struct.field(name)
         return kept.implode().over(key, mapping_strategy="explode").implode()
     each = field("x").implode().over(field("g"), mapping_strategy="explode")

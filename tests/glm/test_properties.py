@@ -87,7 +87,8 @@ def test_stepwise_makes_the_move_that_refitting_everything_would(case, criterion
     for step, term, bound in result.candidates.select("step", "feature", "bound").rows():
         model = set(models[step - 1]) ^ {term}
         constant = result.path[criterion][0] - plain.score(models[0], penalty)
-        assert bound <= plain.score(sorted(model), penalty) + constant + 5e-5  # As in `near`.
+        # A refitted move's bound is its deviance, which near separation is only as good as `near`.
+        assert bound <= plain.score(sorted(model), penalty) + constant + 5e-5
 
 
 @examples(20)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,13 @@ from polars_fsel.stats.products.terms import (
 )
 from polars_fsel.stats.qr import LeastSquaresProblem
 
-STORED = 16 * EPSILON  # Relative rounding in the data, which may have been saved to 15 digits.
+_STORED = 16 * EPSILON  # Relative rounding in the data, which may have been saved to 15 digits.
 COMPUTED = 1e-12  # Relative rounding in the factor.
+
+
+def stored_rounding(mean: Any, spread: Any) -> Any:
+    """The rounding in a number's saved values, as a share of their spread."""
+    return _STORED * abs(mean) / spread
 
 
 class Coding(NamedTuple):
@@ -136,7 +141,7 @@ class Design:
         if self.intercept:
             self._expansion[value] = shifted(name, -offset)
             spread = (parts[VALUE] / self.weight) ** 0.5
-            self._rounding[value] = STORED * abs(mean) / spread if spread else 0
+            self._rounding[value] = stored_rounding(mean, spread) if spread else 0
         else:
             self._expansion[value] = shifted(name, origin, mean)
         atoms = [value, (name, None)] if parts.get(None) else [value]

@@ -116,23 +116,23 @@ def _dense_products(
 def _coded_by_dense(
     values: Array, coded: Array, columns: Array, dense: Array, weights: Array, out: Array
 ) -> None:
-    """A block of the dense columns is turned, so that a row is added to its levels as a vector."""
+    """Blocks of the dense columns are transposed, to add a row to its levels as one vector."""
     if not len(coded) or not len(dense):
         return
     width = -(-len(dense) // 8) * 8
-    turned, sums = np.zeros((_BLOCK, width)), np.zeros((len(out), width))
+    transposed, sums = np.zeros((_BLOCK, width)), np.zeros((len(out), width))
     for start in range(0, len(weights), _BLOCK):
         weight = weights[start : start + _BLOCK]
         for j in range(len(dense)):
             y = values[dense[j, 0], start:]
             for row in range(len(weight)):
-                turned[row, j] = weight[row] * y[row]
+                transposed[row, j] = weight[row] * y[row]
         for part in range(len(coded)):
             x, own = values[coded[part, 0], start:], columns[part, start:]
             for row in range(len(weight)):
                 level, value = own[row], x[row]
                 for j in range(np.uint64(width)):
-                    sums[level, j] += value * turned[row, j]
+                    sums[level, j] += value * transposed[row, j]
     for level in range(len(out)):
         for j in range(len(dense)):
             out[level, dense[j, 2]] += sums[level, j]
@@ -180,15 +180,15 @@ def curvature(
                     covariances[row] = -means[k, row] * means[m, row]
             weights = covariances if m < k else variances[k]
             block = np.zeros((left[2] + 1, right[2] + 1))
-            turned = np.zeros((right[2] + 1, left[2] + 1))
+            transposed = np.zeros((right[2] + 1, left[2] + 1))
             _dense_products(values, left[0], right[0], weights, same, block)
-            _coded_by_coded(values, (right[1], theirs), (left[1], ours), weights, same, turned)
-            _coded_by_dense(values, right[1], theirs, left[0], weights, turned)
+            _coded_by_coded(values, (right[1], theirs), (left[1], ours), weights, same, transposed)
+            _coded_by_dense(values, right[1], theirs, left[0], weights, transposed)
             if not same:
                 _coded_by_dense(values, left[1], ours, right[0], weights, block)
             for i in range(left[2]):
                 for j in range(right[2]):
-                    entry = block[i, j] + turned[j, i] + (turned[i, j] if same else 0.0)
+                    entry = block[i, j] + transposed[j, i] + (transposed[i, j] if same else 0.0)
                     result[i * outputs + k, j * outputs + m] = entry
                     result[i * outputs + m, j * outputs + k] = entry
     return result

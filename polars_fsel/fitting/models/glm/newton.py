@@ -27,7 +27,8 @@ NEAR_FLOOR = 100  # A separated fit stalls within this multiple of its least cur
 _FIRST_RADIUS = 100
 _STUCK = 6  # rejected steps, after which a fit takes a `_Detour`
 _SHRINK = 0.1
-_NEVER = 55  # Log odds this low leave less than the least curvature.
+_RULED_OUT = 55  # Log odds this far below the rest leave less than the least curvature.
+_SLACK = 10  # They are set lower still, so that small steps do not call for setting them again.
 _SLOW = 0.5  # A step of this reach is not yet converging fast, as under separation it never will.
 
 
@@ -138,7 +139,8 @@ class Newton:
         effects = np.zeros(self._absent.shape)
         effects[:, 1:] = coefficients[self._pure]
         least = np.where(self._absent, np.inf, effects).min(axis=1, keepdims=True)
-        effects = np.where(self._absent & (effects > least - _NEVER), least - 1.2 * _NEVER, effects)
+        too_high = self._absent & (effects > least - _RULED_OUT)
+        effects = np.where(too_high, least - _RULED_OUT - _SLACK, effects)
         coefficients[self._pure] = effects[:, 1:] - effects[:, :1]
         return coefficients.ravel()
 
