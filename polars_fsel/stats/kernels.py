@@ -8,6 +8,7 @@ from polars_fsel.core.columns import MAX_LABELS, are_labels
 from polars_fsel.core.jit import jit, jit_sums
 from polars_fsel.core.numerics import Array
 
+_RUN = 509  # rows. It is prime, so that keys which come in a cycle all start a run.
 _MOST_DOUBLED = 128  # cells, for a table of their pairs to stay in the fastest cache
 
 _are_labels = jit(are_labels)
@@ -38,25 +39,27 @@ def sum_by_cell(columns: Array, y: Array, codes: Array, sums: Array) -> None:
     paired = len(y) > 0
     for column in range(len(columns)):
         x, own = columns[column], sums[column]
-        for row in range(len(x)):
-            if math.isnan(x[row]) or (paired and math.isnan(y[row])):
-                continue
-            cell = np.uint64(codes[row])
-            if own[cell, 0] == 0:
-                own[cell, 1] = x[row]
+        for start in range(0, len(x), _RUN):
+            run, other, cells = x[start : start + _RUN], y[start:], codes[start:]
+            for row in range(len(run)):
+                if math.isnan(run[row]) or (paired and math.isnan(other[row])):
+                    continue
+                cell = np.uint64(cells[row])
+                if own[cell, 0] == 0:
+                    own[cell, 1] = run[row]
+                    if paired:
+                        own[cell, 4] = other[row]
+                d = run[row] - own[cell, 1]
+                own[cell, 0] += 1
+                own[cell, 2] += d
+                own[cell, 3] += d * d
                 if paired:
-                    own[cell, 4] = y[row]
-            d = x[row] - own[cell, 1]
-            own[cell, 0] += 1
-            own[cell, 2] += d
-            own[cell, 3] += d * d
-            if paired:
-                e = y[row] - own[cell, 4]
-                own[cell, 5] += e
-                own[cell, 6] += e * e
-                own[cell, 7] += d * e
-            if int(own[cell, 0]) & 1023 == 0:
-                _move_origins(own[cell], paired)
+                    e = other[row] - own[cell, 4]
+                    own[cell, 5] += e
+                    own[cell, 6] += e * e
+                    own[cell, 7] += d * e
+            if own[cells[0], 0] > _RUN:  # The larger a cell is, the more often it has its turn.
+                _move_origins(own[cells[0]], paired)
 
 
 @jit_sums
