@@ -2,7 +2,7 @@
 
     python benchmarks/memory.py [data ...]
 
-It needs about 15 GB of temporary disk space, and half an hour.
+It needs about 25 GB of temporary disk space, and half an hour.
 """
 
 import subprocess
@@ -53,11 +53,16 @@ CALLS = {
         lf, partial(fsel.stepwise, target="y"), folds=2
     ),
 }
+KEY = ((pl.col("x49") * 1e6).round() % 1000).alias("key")
+MANY_GROUPS = {
+    "`rank`, 1,000 groups": lambda lf: fsel.rank(lf, "y", group_by=KEY),
+    "`mutual_info`, 1,000 groups": lambda lf: fsel.mutual_info(lf, "y", group_by=KEY),
+}
 LOGISTIC = {
     "`fit`, logistic": lambda lf: fsel.fit(lf, POSITIVE),
     "`stepwise`, logistic": lambda lf: fsel.stepwise(lf, POSITIVE),
 }
-CALLS |= LOGISTIC
+CALLS |= MANY_GROUPS | LOGISTIC
 FEW = ["Polars' `sum`", "`rank`", "`mutual_info`", "`stepwise`"]
 
 
