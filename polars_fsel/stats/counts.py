@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import polars as pl
@@ -10,6 +10,7 @@ from scipy import sparse
 
 from polars_fsel.core.columns import present
 from polars_fsel.core.limits import MAX_GROUPS, too_many_groups
+from polars_fsel.core.numerics import Array
 from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.census import Census
 from polars_fsel.scan.collect import column_runs, whole_columns
@@ -68,10 +69,10 @@ class BinnedColumns:
     _coders: dict[str, Coder] = field(default_factory=dict)
     _held: Callable[[str], Codes] | None = None
     """The codes of a whole column, if the columns are short."""
-    _target: pl.Series | None = None
-    """Its values, where the codes are held."""
+    _held_target: Callable[[Array], Codes] | None = None
+    """The target's codes, in bins that are made on some of the rows."""
     _target_coders: dict[str, Coder] = field(default_factory=dict)
-    """For each feature with gaps, the target's bins on the rows that have it."""
+    """For each long feature with gaps, the target's bins on the rows that have it."""
     _height: int = 0
 
     @classmethod
@@ -123,12 +124,9 @@ class BinnedColumns:
         for census, run, rows in whole_columns(
             source, names, height, 4 if source.is_in_memory else 1
         ):
-            values, coders = None, {}
-            if rebinned is not None:
-                values = rows.column(rebinned)
-                coders = _target_coders(rows, run, rebinned, numbers[rebinned])
+            rebin = None if rebinned is None else partial(_rebin, rows.column(rebinned), bins)
             encode = partial(_encode, rows, numbers)
-            yield run, cls(source, census, [], {}, encode, values, coders, rows.height)
+            yield run, cls(source, census, [], {}, encode, rebin, _height=rows.height)
 
     @classmethod
     def _of_long(
@@ -183,15 +181,17 @@ class BinnedColumns:
     def _count_held(
         self, codes_of: Callable[[str], Codes], names: Sequence[str], against: Sequence[str]
     ) -> list[CountTable]:
-        height, target_coders = self._height, self._rebinned(against)
-        shared = _jointly(list(map(codes_of, against)), height)
+        @cache
+        def shared() -> Codes:
+            return _jointly(list(map(codes_of, against)), self._height)
 
         def table(name: str) -> CountTable:
-            if name in target_coders and self._target is not None:
-                return count_table(codes_of(name), target_coders[name].encode(self._target))
-            return count_table(codes_of(name), shared)
+            own = codes_of(name)
+            if self._held_target is not None and own.values.min(initial=1) == 0:
+                return count_table(own, self._held_target(own.values > 0))
+            return count_table(own, shared())
 
-        return per_column(table, names, height)
+        return per_column(table, names, self._height)
 
 
 def _bins_of_numbers(
@@ -209,6 +209,10 @@ def _encode(rows: Batch, bins: Mapping[str, int | None], name: str) -> Codes:
     return classify(rows.column(name), bins[name])
 
 
+def _rebin(target: pl.Series, bins: int | None, kept: Array) -> Codes:
+    return coder_for(target.filter(kept), bins).encode(target)
+
+
 def _long_runs(source: Source, names: Sequence[str], bins: int | None) -> list[list[str]]:
     """Without bins, a column of floats is likely to bring as many levels as the limit allows."""
     many = dict.fromkeys(name for name in names if bins is None and source.dtypes[name].is_float())
@@ -217,14 +221,14 @@ def _long_runs(source: Source, names: Sequence[str], bins: int | None) -> list[l
 
 
 def _target_coders(
-    rows: Batch, names: Sequence[str], target: str, bins: int | None, *unsampled: pl.Series
+    rows: Batch, names: Sequence[str], target: str, bins: int | None, unsampled: pl.Series
 ) -> dict[str, Coder]:
     """Bins come from the rows that a score uses, so a feature's gaps move the target's."""
 
     def learn(name: str) -> Coder | None:
         if (kept := present(rows.column(name))) is None:
             return None
-        return coder_for(pl.concat([rows.column(target).filter(kept), *unsampled]), bins)
+        return coder_for(pl.concat([rows.column(target).filter(kept), unsampled]), bins)
 
     coders = zip(names, per_column(learn, names, rows.height), strict=True)
     return {name: coder for name, coder in coders if coder is not None}
