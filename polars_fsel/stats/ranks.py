@@ -23,16 +23,24 @@ _BINS = 32  # So many keep 99.9% of the variance of the ranks.
 
 def midranks(values: Array) -> Array:
     """Along the last axis. NaN and infinity stay as they are, to be reported as usual."""
-    order = np.argsort(np.fmin(values, np.inf))  # With any NaN, NumPy sorts five times slower.
-    ordered = np.take_along_axis(values, order, -1)
-    is_start = np.ones(values.shape, bool)
-    is_start[..., 1:] = ordered[..., 1:] != ordered[..., :-1]
+    if not values.size:
+        return np.zeros(values.shape)
+    before = np.arange(0, values.size, values.shape[-1])[:, None]
+    is_finite = np.isfinite(values)
+    all_finite = is_finite.all()
+    # Each row's order, as positions in the flat array. With any NaN, NumPy sorts far slower.
+    order = np.argsort(values if all_finite else np.fmin(values, np.inf)).reshape(len(before), -1)
+    order += before
+    ordered = values.ravel()[order.ravel()]
+    is_start = np.append(True, ordered[1:] != ordered[:-1])
+    is_start[before] = True
     starts = np.flatnonzero(is_start)
     sizes = np.diff(starts, append=values.size)
-    in_order = np.repeat(starts % max(values.shape[-1], 1) + (sizes + 1) / 2, sizes)
-    ranks = np.empty(values.shape)
-    np.put_along_axis(ranks, order, in_order.reshape(values.shape), -1)
-    return np.where(np.isfinite(values), ranks, values)
+    ranks = np.empty(order.shape)
+    ranks.ravel()[order.ravel()] = np.repeat(starts + (sizes + 1) / 2, sizes)
+    ranks -= before
+    shaped = ranks.reshape(values.shape)
+    return shaped if all_finite else np.where(is_finite, shaped, values)
 
 
 def with_ranks(
@@ -42,6 +50,10 @@ def with_ranks(
     kept: Array | None = None,
 ) -> pl.DataFrame:
     """The rows that are `kept`, with these columns ranked; within `held` groups, if any."""
+    if (
+        held is None and kept is not None
+    ):  # Held groups must keep their sizes until they are ranked.
+        rows, kept = rows.filter(kept), None
 
     def ranks_of(name: str) -> Array:
         values = floats(series(rows, name))
