@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -33,7 +33,8 @@ class ScoreTable:
     def __init__(self, source: Source, census: Census, groups: Groups | None = None) -> None:
         """`groups` are any that the source did not yet know."""
         source = source if groups is None else replace(source, groups=groups)
-        self.source, self.census = source.with_census(census), census
+        self.source = source if source.census is census else source.with_census(census)
+        self.census = census
         self.features = list(source.features)
         self._shape = (len(self.features), 1 if source.groups is None else len(source.groups))
         self._values: dict[str, Array] = {}
@@ -62,12 +63,13 @@ class ScoreTable:
         self, other: "ScoreTable", groups: Array | slice = slice(None), where: Array | None = None
     ) -> None:
         """Take the scores of a table of some of the features, in some of the groups."""
-        rows = np.arange(self._shape[0])[self.rows(other.features)]
-        cells = (rows, groups) if isinstance(groups, slice) else np.ix_(rows, groups)
+        rows = self.rows(other.features)
+        is_grid = isinstance(rows, list) and not isinstance(groups, slice)
+        cells: Any = np.ix_(rows, groups) if is_grid else (rows, groups)  # type: ignore[arg-type]
         codes = np.array([*map(self._code, other._texts), np.nan])
         for field, values in other._values.items():
             if field in _TEXT_FIELDS:
-                values = codes[np.nan_to_num(values, nan=-1).astype(np.intp)]
+                values = codes[np.fmax(values, -1).astype(np.intp)]
             if where is not None:
                 values = np.where(where, values, self[field][cells])
             self[field][cells] = values

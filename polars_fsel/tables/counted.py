@@ -7,7 +7,7 @@ from polars_fsel.core.columns import Missing
 from polars_fsel.scan.collect import Collect
 from polars_fsel.scan.driver import scan_with_census
 from polars_fsel.scan.source import Source
-from polars_fsel.scan.threads import threaded
+from polars_fsel.scan.threads import per_column
 from polars_fsel.stats.contingency import Contingency
 from polars_fsel.stats.counts import BinnedColumns
 from polars_fsel.stats.group_counts import GroupCounter
@@ -57,14 +57,17 @@ def _fill_by_group(
     counter = GroupCounter(source, rows, None if target_is_classes else bins, missing == "drop")
 
     def score(name: str) -> ScoreTable:
-        own = ScoreTable(replace(source, features=[name]), census)
+        own = ScoreTable(replace(scores.source, features=[name]), census)
         tables, infinite = counter.tables(name, bins)
         put(own, [name], tables)
         note_counts(own, [name], tables)
-        own.void(name, INFINITE, infinite)
+        if infinite.any():
+            own.void(name, INFINITE, infinite)
         return own
 
-    threaded(score, names, scores.absorb)
+    # Counting and scoring a row costs about as much as ten sums.
+    for own in per_column(score, names, 10 * rows.height):
+        scores.absorb(own)
     return scores
 
 
