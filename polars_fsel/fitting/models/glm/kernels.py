@@ -117,7 +117,7 @@ def _coded_by_dense(
     values: Array, coded: Array, columns: Array, dense: Array, weights: Array, out: Array
 ) -> None:
     """Blocks of the dense columns are transposed, to add a row to its levels as one vector."""
-    if not len(coded) or not len(dense):
+    if not len(dense):
         return
     width = -(-len(dense) // 8) * 8
     transposed, sums = np.zeros((_BLOCK, width)), np.zeros((len(out), width))
@@ -182,9 +182,11 @@ def curvature(
             block = np.zeros((left[2] + 1, right[2] + 1))
             transposed = np.zeros((right[2] + 1, left[2] + 1))
             _dense_products(values, left[0], right[0], weights, same, block)
-            _coded_by_coded(values, (right[1], theirs), (left[1], ours), weights, same, transposed)
-            _coded_by_dense(values, right[1], theirs, left[0], weights, transposed)
-            if not same:
+            if len(theirs):
+                sides = (right[1], theirs), (left[1], ours)
+                _coded_by_coded(values, *sides, weights, same, transposed)
+                _coded_by_dense(values, right[1], theirs, left[0], weights, transposed)
+            if len(ours) and not same:
                 _coded_by_dense(values, left[1], ours, right[0], weights, block)
             for i in range(left[2]):
                 for j in range(right[2]):

@@ -126,6 +126,7 @@ class Likelihood:
         is_level = (self.extremes.T == [1, 0]).all(axis=1) & ~absent.all(axis=1)
         self.absent = absent & is_level[:, None]
         """By (column, class): whether the column is a level in which the class never occurs."""
+        self.has_pure_levels = bool(self.absent.any())
         # The least curvature that a column is taken to have, so that a step is always finite.
         self.least_curvature = 1e-20 * self.totals.sum() / n * self.sizes**2 + 1e-200
 

@@ -96,12 +96,11 @@ class Newton:
         self.least = np.repeat(likelihood.least_curvature[self.columns], likelihood.outputs)[free]
         self._rounding = _ROUNDING * likelihood.weight
 
-        is_free = np.zeros((len(self.columns), likelihood.outputs), bool)
-        is_free.ravel()[free] = prior is None
-        absent = likelihood.absent[self.columns]
-        self._pure = np.flatnonzero(absent.any(axis=1) & is_free[:, 0])
-        """The places of the levels in which some class never occurs."""
-        self._absent = absent[self._pure]
+        self._pure = np.zeros(0, np.intp)
+        """The places of the free levels in which some class never occurs."""
+        if likelihood.has_pure_levels and prior is None:
+            places = np.arange(len(self.columns)).repeat(likelihood.outputs)[free]
+            self._pure = np.unique(places[likelihood.absent[self.columns[places]].any(axis=1)])
         self.point = self._ruled_out(likelihood.origin(len(self.columns)).ravel())
         self.value = likelihood.null_deviance
         """The deviance at `point`, with the prior's penalty; at first, a bound on it."""
@@ -136,10 +135,11 @@ class Newton:
         if not len(self._pure):
             return point
         coefficients = point.reshape(-1, self.likelihood.outputs).copy()
-        effects = np.zeros(self._absent.shape)
+        absent = self.likelihood.absent[self.columns[self._pure]]
+        effects = np.zeros(absent.shape)
         effects[:, 1:] = coefficients[self._pure]
-        least = np.where(self._absent, np.inf, effects).min(axis=1, keepdims=True)
-        too_high = self._absent & (effects > least - _RULED_OUT)
+        least = np.where(absent, np.inf, effects).min(axis=1, keepdims=True)
+        too_high = absent & (effects > least - _RULED_OUT)
         effects = np.where(too_high, least - _RULED_OUT - _SLACK, effects)
         coefficients[self._pure] = effects[:, 1:] - effects[:, :1]
         return coefficients.ravel()
