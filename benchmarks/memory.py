@@ -135,11 +135,17 @@ def measure(folder, data, name):
         if isinstance(result, pl.LazyFrame):
             result.collect()
 
+    scans, stream = [], driver.stream
+
+    def counted(frame, *arguments, **options):  # A mock would keep every frame that it is given.
+        scans.append(isinstance(frame, pl.LazyFrame))
+        return stream(frame, *arguments, **options)
+
     start = time.perf_counter()
-    with patch.object(driver, "stream", wraps=driver.stream) as scans:
+    with patch.object(driver, "stream", counted):
         peak = peak_memory(run)
     seconds = time.perf_counter() - start
-    print(f"| {data} | {name} | {seconds:.1f} | {peak / 1e9:.2f} | {scans.call_count} |")
+    print(f"| {data} | {name} | {seconds:.1f} | {peak / 1e9:.2f} | {sum(scans)} |")
 
 
 if __name__ == "__main__":
