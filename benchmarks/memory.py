@@ -30,7 +30,6 @@ CALLS = {
     "`entropy`": fsel.entropy,
     "`mutual_info`": lambda lf: fsel.mutual_info(lf, "y"),
     "`rank`": lambda lf: fsel.rank(lf, "y"),
-    "`rank`, by group": lambda lf: fsel.rank(lf, "y", group_by=pl.col("x49") > 0),
     "`correlations`": fsel.correlations,
     "`vif`": fsel.vif,
     "`profile`": fsel.profile,
@@ -121,7 +120,7 @@ NAMED = {
 DATA = {
     "parquet": (lambda folder: pl.scan_parquet(tall(folder)), CALLS),
     "pipeline": (pipeline, [*FEW, "`stepwise`, cv"]),
-    "mixed": (mixed, [name for name in CALLS if name not in LOGISTIC]),
+    "mixed": (mixed, [name for name in CALLS if name not in MANY_GROUPS | LOGISTIC]),
     "csv": (partial(csv, times=10), ["Polars' `sum`", "`rank`", "`stepwise`"]),
     "tenfold": (lambda folder: pl.scan_parquet(tall(folder) * 10), FEW),
     "wide": (wide, FEW),
