@@ -121,9 +121,8 @@ class BinnedColumns:
                 yield run, binned
             return
         # Each column is coded as it is counted, so a frame in memory need not be copied.
-        for census, run, rows in whole_columns(
-            source, names, height, 4 if source.is_in_memory else 1
-        ):
+        scale = 4 if source.is_in_memory else 1
+        for census, run, rows in whole_columns(source, names, height, scale):
             rebin = None if rebinned is None else partial(_rebin, rows.column(rebinned), bins)
             encode = partial(_encode, rows, numbers)
             yield run, cls(source, census, [], {}, encode, rebin, _height=rows.height)

@@ -50,9 +50,8 @@ def with_ranks(
     kept: Array | None = None,
 ) -> pl.DataFrame:
     """The rows that are `kept`, with these columns ranked; within `held` groups, if any."""
-    if (
-        held is None and kept is not None
-    ):  # Held groups must keep their sizes until they are ranked.
+    # Held groups must keep their sizes until they are ranked.
+    if held is None and kept is not None:
         rows, kept = rows.filter(kept), None
 
     def ranks_of(name: str) -> Array:
