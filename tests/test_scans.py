@@ -19,7 +19,7 @@ from polars.testing import assert_frame_equal, assert_series_equal
 from threadpoolctl import threadpool_info
 
 import polars_fsel as fsel
-from polars_fsel.scan.batch import factorize
+from polars_fsel.scan.classes import factorize
 from polars_fsel.scan.driver import count_rows
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.streaming import stream
@@ -244,12 +244,12 @@ def test_too_many_columns_are_refused_before_reading(count, method, message):
     assert source.scans == 0
 
 
-@pytest.mark.parametrize("slots", [2, 2**16])
-def test_long_text_is_numbered_alike_if_hashes_collide(slots, monkeypatch):
-    monkeypatch.setattr("polars_fsel.scan.batch._SLOTS", slots)
-    text = pl.Series(["a", "", "a long level that is not held inline", None, "b"] * 3000)
+@pytest.mark.parametrize("levels", [0, 4092, 4093])
+def test_long_text_is_numbered_in_order_however_many_levels_it_has(levels):
+    distinct = ["a", "", "a long level that is not held inline", *map(str, range(levels)), None]
+    text = pl.Series(distinct * (60_000 // len(distinct)))
     codes, values = factorize(text)
-    assert values.n_unique() == len(values) == 5
+    assert values.to_list() == distinct
     assert values.gather(codes).to_list() == text.to_list()
 
 

@@ -8,21 +8,13 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 import polars as pl
 
-from polars_fsel.core.columns import INTEGERS, col, floats, kind_of, series
+from polars_fsel.core.columns import col, floats, kind_of, series
 from polars_fsel.core.numerics import Array
+from polars_fsel.scan.classes import Classes, factorize, number_values
 
 T = TypeVar("T")
 
-_SLOTS = 2**16
 _FEW_CLASSES = 150
-
-
-class Classes(NamedTuple):
-    """A column's distinct values, and each row's place among them."""
-
-    codes: Array
-    values: pl.Series
-    """Null stands for missing. Categories are String, and times are their numbers."""
 
 
 class Keys(NamedTuple):
@@ -144,79 +136,10 @@ class Batch:
         first, *others = columns = [self.classes(name) for name in names]
         codes, values = first.codes, [first.values]
         for other in others:
-            codes, firsts = _number(pl.Series(codes * len(other.values) + other.codes))
+            codes, firsts = number_values(pl.Series(codes * len(other.values) + other.codes))
         if others:
             values = [column.values.gather(column.codes[firsts]) for column in columns]
         return Keys(codes, pl.DataFrame([own.alias(str(i)) for i, own in enumerate(values)]))
-
-
-def factorize(column: pl.Series) -> Classes:
-    """The values come in order of first appearance, though null may come last."""
-    if column.dtype == pl.String:
-        return _by_hash(column) or _by_category(column)
-    if column.dtype.is_float():
-        column = column.fill_nan(None)
-    elif column.dtype.is_temporal():
-        column = column.to_physical()
-    if kind_of(column.dtype) == "categorical":
-        codes, firsts = _number(column.to_physical())
-        return Classes(codes, column.gather(firsts).cast(pl.String))
-    codes, firsts = _number(column.cast(pl.UInt8) if column.dtype == pl.Boolean else column)
-    return Classes(codes, column.gather(firsts))
-
-
-def _by_hash(text: pl.Series) -> Classes | None:
-    """Long text of few values, by some bits of their hashes; None if two values share those."""
-    if len(text) < 10_000 or text[:1000].n_unique() > _FEW_CLASSES:
-        return None
-    slots = text.hash().to_numpy().view(np.intp) & (_SLOTS - 1)
-    codes, firsts = _renumber(slots, _SLOTS)
-    values = text.gather(firsts).alias("")
-    return Classes(codes, values) if values.gather(codes).equals(text) else None
-
-
-def _by_category(text: pl.Series) -> Classes:
-    categories = pl.Categories.random()  # Polars numbers new categories as it meets them.
-    coded = text.cast(pl.Categorical(categories))  # They last only as long as this does.
-    values = categories.to_series().alias("")
-    codes = coded.to_physical().fill_null(len(values)).to_numpy().astype(np.intp)
-    return Classes(codes, values.extend_constant(None, int(text.has_nulls())))
-
-
-def _number(column: pl.Series) -> tuple[Array, Array]:
-    """Number a column's values by first appearance. Returns the codes, and the first rows."""
-    if column.null_count() == len(column):
-        return _renumber(np.zeros(len(column), np.intp), 1)
-    low, high = 0, np.inf
-    if type(column.dtype) in INTEGERS:
-        low, high = int(column.min()), int(column.max())  # type: ignore[arg-type]
-    if high - low > max(len(column), 4096):  # Too spread out to index a table by.
-        column, low, high = column.rank("dense"), 1, len(column)
-    slots = np.subtract(column.fill_null(low).to_numpy(), low, dtype=np.intp)
-    if column.has_nulls():
-        slots[column.is_null().to_numpy()] = high - low + 1
-    return _renumber(slots, int(high - low) + 2)
-
-
-def _renumber(slots: Array, size: int) -> tuple[Array, Array]:
-    """`_number` for integers below `size`."""
-    code_of_slot, firsts = np.full(size, -1), np.zeros(0, np.intp)
-
-    def add_new(rows: Array) -> None:
-        nonlocal firsts
-        own = slots[rows]
-        code_of_slot[own[::-1]] = rows[::-1]  # The last write wins.
-        new = rows[code_of_slot[own] == rows]
-        code_of_slot[slots[new]] = len(firsts) + np.arange(len(new))
-        firsts = np.append(firsts, new)
-
-    # Most values show in the first rows, and then only the others need be looked for.
-    add_new(np.arange(min(len(slots), 4096)))
-    codes = code_of_slot[slots]
-    if len(unseen := np.flatnonzero(codes < 0)):
-        add_new(unseen)
-        codes[unseen] = code_of_slot[slots[unseen]]
-    return codes, firsts
 
 
 def checksum_of(column: pl.Series) -> int:

@@ -12,7 +12,8 @@ import polars as pl
 from polars_fsel.core.columns import col
 from polars_fsel.core.errors import DataError, NothingToLearn
 from polars_fsel.core.numerics import Array, slices
-from polars_fsel.scan.batch import Batch, Classes, factorize
+from polars_fsel.scan.batch import Batch
+from polars_fsel.scan.classes import Classes, factorize
 from polars_fsel.scan.dealing import dealt, in_share, mixed
 from polars_fsel.scan.distinct import Distinct, DistinctReducer
 from polars_fsel.scan.driver import scan

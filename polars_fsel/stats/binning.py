@@ -20,7 +20,8 @@ from polars_fsel.core.columns import (
     present,
 )
 from polars_fsel.core.numerics import Array, read_only
-from polars_fsel.scan.batch import Batch, Classes, factorize
+from polars_fsel.scan.batch import Batch
+from polars_fsel.scan.classes import Classes, factorize
 
 
 class Codes(NamedTuple):
