@@ -1,8 +1,8 @@
 """Correlations between two sets of columns: on the rows that have both, or with gaps filled."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from polars_fsel.stats.origins import common_origins, fill_origins, ones_and_dev
 from polars_fsel.stats.stacks import means_of
 
 _KEPT = 1e-6  # The least share of a sum of squares that centring may leave.
+_RUN_CELLS = 120_000
 
 
 class Correlations(NamedTuple):
@@ -36,7 +37,6 @@ class _Sums:
     Without gaps, all but `xy` broadcast from one row or one column.
     """
 
-    origins: Array
     n: Array
     x: Array
     xx: Array
@@ -45,37 +45,45 @@ class _Sums:
     xy: Array
     own: Array
     """Each column's count, sum and sum of squares on all the rows that have it."""
+    origins: Array = field(default_factory=lambda: np.zeros(0))
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(cls, y: Array, origins: Array, lefts: int, filled: bool) -> "_Sums":
+    def of(cls, y: Array, lefts: int, *, filled: bool = False) -> "_Sums":
         """From deviations by (column, row), or a stack of those. It overwrites their gaps."""
+        if np.isnan(sums := _total(y)).any():
+            # Gaps take several passes, which are faster over runs of rows that stay in cache.
+            runs = np.array_split(y, max(min(y.size // _RUN_CELLS, y.shape[-1] // 2048), 1), -1)
+            return reduce(cls.add, (cls._around_gaps(run, lefts, filled) for run in runs))
+        n, squares = np.full((1, 1), float(y.shape[-1])), np.vecdot(y, y)
+        own = np.array([np.full(sums.shape, y.shape[-1]), sums, squares])
+        x, xx, xy = sums[..., :lefts, None], squares[..., :lefts, None], y[..., :lefts, :] @ y.mT
+        return cls(n, x, xx, sums[..., None, :], squares[..., None, :], xy, own)
 
-        def left(values: Array) -> Array:
-            return values[..., :lefts, :]
-
-        def total(values: Array) -> Array:
-            return np.asarray(np.einsum("...j->...", values))
-
-        if not np.isnan(sums := total(y)).any():
-            n, squares = np.full((1, 1), float(y.shape[-1])), np.vecdot(y, y)
-            own = np.array([np.full(sums.shape, y.shape[-1]), sums, squares])
-            x, xx = left(sums[..., None]), left(squares[..., None])
-            return cls(
-                origins, n, x, xx, sums[..., None, :], squares[..., None, :], left(y) @ y.mT, own
-            )
-
+    @classmethod
+    def _around_gaps(cls, y: Array, lefts: int, filled: bool) -> "_Sums":
         has, squares = (~zero_gaps(y)).astype(np.float64), y * y
+
+        def products(left: Array, right: Array) -> Array:
+            return np.asarray(left[..., :lefts, :] @ right.mT)
 
         def by_pair(values: Array) -> tuple[Array, Array]:
             """Each side's sum over the rows that the other side has."""
-            ours = left(values) @ has.mT
-            return ours, ours.mT if lefts == y.shape[-2] else left(has) @ values.mT
+            ours = products(values, has)
+            return ours, ours.mT.copy() if lefts == y.shape[-2] else products(has, values)
 
         x, y_sums = by_pair(y)
         xx, yy = np.zeros((2, 1, 1)) if filled else by_pair(squares)
-        own = np.array([total(side) for side in (has, y, squares)])
-        return cls(origins, left(has) @ has.mT, x, xx, y_sums, yy, left(y) @ y.mT, own)
+        own = np.array([_total(side) for side in (has, y, squares)])
+        return cls(products(has, has), x, xx, y_sums, yy, products(y, y), own)
+
+    def add(self, other: "_Sums") -> "_Sums":
+        """In place. Both must have the same origins."""
+        for name in ("n", "x", "xx", "y", "yy", "xy", "own"):
+            ours, theirs = getattr(self, name), getattr(other, name)
+            in_place = ours if ours.shape == theirs.shape else None
+            setattr(self, name, np.add(ours, theirs, out=in_place))
+        return self
 
     def shifted(self, by: Array) -> "_Sums":
         """The sums once `by` is added to each column's deviations."""
@@ -84,7 +92,7 @@ class _Sums:
         xx, yy = self.xx + dx * (self.x + x), self.yy + dy * (self.y + y)
         count, total, squares = self.own
         own = np.array([count, total + by * count, squares + by * (2 * total + by * count)])
-        return _Sums(self.origins - by, n, x, xx, y, yy, self.xy + dx * y + dy * self.x, own)
+        return _Sums(n, x, xx, y, yy, self.xy + dx * y + dy * self.x, own, self.origins - by)
 
 
 class PairReducer(TaskReducer[_Sums, Correlations]):
@@ -105,7 +113,7 @@ class PairReducer(TaskReducer[_Sums, Correlations]):
         n, x, xx, y, yy = np.zeros((5, 1, 1))
         width = len(self.columns)
         xy, own = np.zeros((self._lefts, width)), np.zeros((3, width))
-        return _Sums(np.full(width, np.nan), n, x, xx, y, yy, xy, own)
+        return _Sums(n, x, xx, y, yy, xy, own, np.full(width, np.nan))
 
     def tasks(self, batch: Batch, total: _Sums) -> Iterator[Callable[[], _Sums]]:
         if self.columns:
@@ -117,17 +125,12 @@ class PairReducer(TaskReducer[_Sums, Correlations]):
     @np.errstate(all="ignore")
     def _multiply(self, piece: Batch, origins: Array) -> _Sums:
         y = ones_and_deviations(piece.select(self.columns), origins, self._plain)[1:]
-        return _Sums.of(y, origins, self._lefts, self._filled)
+        return replace(_Sums.of(y, self._lefts, filled=self._filled), origins=origins)
 
     @np.errstate(all="ignore")
     def merge(self, total: _Sums, later: _Sums) -> _Sums:
         total.origins, shift = common_origins(total.origins, later.origins)
-        later = later.shifted(shift) if shift.any() else later
-        for name in ("n", "x", "xx", "y", "yy", "xy", "own"):
-            ours, theirs = getattr(total, name), getattr(later, name)
-            in_place = ours if ours.shape == theirs.shape else None
-            setattr(total, name, np.add(ours, theirs, out=in_place))
-        return total
+        return total.add(later.shifted(shift) if shift.any() else later)
 
     @np.errstate(all="ignore")
     def finish(self, total: _Sums) -> Correlations:
@@ -179,8 +182,7 @@ def pairwise_correlations(source: Source, names: Sequence[str]) -> Correlations:
 @np.errstate(all="ignore")
 def stacked_correlations(stack: Array) -> Correlations:
     """`pairwise_correlations` in each group of a stack, by (group, left, right)."""
-    means = means_of(stack)
-    sums = _Sums.of(stack - means, means, stack.shape[1], filled=False)
+    sums = _Sums.of(stack - means_of(stack), stack.shape[1])
     sides = sums.n, sums.x, sums.xx, sums.y, sums.yy
     r = _pairwise_r(sums.xy, *sides)
     if sums.n.size > 1:  # There are gaps.
@@ -190,8 +192,7 @@ def stacked_correlations(stack: Array) -> Correlations:
             pairs = np.stack([stack[groups, left], stack[groups, rights]], axis=1)
             pairs[np.isnan(pairs).any(axis=1, keepdims=True).repeat(2, axis=1)] = np.nan
             # Now both have the same gaps, so each is centred on the rows that they share.
-            means = means_of(pairs)
-            own = _Sums.of(pairs - means, means, 2, filled=False)
+            own = _Sums.of(pairs - means_of(pairs), 2)
             again = _pairwise_r(own.xy, own.n, own.x, own.xx, own.y, own.yy)[:, 0, 1]
             r[groups, left, rights] = r[groups, rights, left] = again
     return Correlations(r, np.broadcast_to(sums.n, r.shape))
@@ -210,6 +211,10 @@ def pearson_r(cross: Array, x_ss: Array, y_ss: Array, n: Array) -> Array:
     r = np.where((x_ss == 0) | (y_ss == 0), np.nan, cross / np.sqrt(x_ss) / np.sqrt(y_ss))
     r = np.where(np.abs(r) > 1 - 1e-14, np.sign(r), r)
     return np.where((n > 1) & np.isfinite(x_ss + y_ss), r, np.nan)
+
+
+def _total(values: Array) -> Array:
+    return np.asarray(np.einsum("...j->...", values))
 
 
 def _pairwise_r(xy: Array, n: Array, x: Array, xx: Array, y: Array, yy: Array) -> Array:
