@@ -11,6 +11,7 @@ import polars.selectors as cs
 
 from polars_fsel.core.columns import Frame, every_series, floats, present, series
 from polars_fsel.core.numerics import Array
+from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.collect import whole_columns
 from polars_fsel.scan.keys import HeldGroups
 from polars_fsel.scan.source import Source
@@ -43,25 +44,39 @@ def midranks(values: Array) -> Array:
     return shaped if all_finite else np.where(is_finite, shaped, values)
 
 
+def _midranks_again(ranks: Array) -> Array:
+    """`midranks` of some of a column's midranks. Their whole parts order them without a sort."""
+    if not np.isfinite(ranks).all():
+        return midranks(ranks)
+    places = ranks.astype(np.intp)
+    counts = np.bincount(places)
+    return np.asarray((np.cumsum(counts) - (counts - 1) / 2)[places])
+
+
 def with_ranks(
-    rows: pl.DataFrame,
-    names: Sequence[str],
-    held: HeldGroups | None = None,
-    kept: Array | None = None,
+    rows: pl.DataFrame, names: Sequence[str], held: HeldGroups | None = None
 ) -> pl.DataFrame:
-    """The rows that are `kept`, with these columns ranked; within `held` groups, if any."""
-    # Held groups must keep their sizes until they are ranked.
-    if held is None and kept is not None:
-        rows, kept = rows.filter(kept), None
+    """With these columns ranked; within `held` groups, if any."""
 
     def ranks_of(name: str) -> Array:
         values = floats(series(rows, name))
-        values = values if kept is None else np.where(kept, values, np.nan)
         return midranks(values) if held is None else held.each(midranks, values)
 
     replaced = dict(zip(names, per_column(ranks_of, names, rows.height), strict=True))
-    ranked = pl.DataFrame(every_series(rows) | replaced)
-    return ranked if kept is None else ranked.filter(kept)
+    return pl.DataFrame(every_series(rows) | replaced)
+
+
+def _only(rows: pl.DataFrame, kept: Array, source: Source) -> pl.DataFrame:
+    """Some rows of a table of ranks, with a numeric target ranked again among them."""
+    target, own = source.target, rows.filter(kept)
+    if target is None or source.is_text(target):
+        return own
+    if source.held is None:
+        ranks = _midranks_again(floats(series(own, target)))
+    else:  # Held groups must keep their sizes until they are ranked.
+        ranks = source.held.each(midranks, np.where(kept, floats(series(rows, target)), np.nan))
+        ranks = ranks[kept]
+    return pl.DataFrame(every_series(own) | {target: ranks})
 
 
 def ranked(
@@ -72,17 +87,17 @@ def ranked(
     There is at least one, and all have the census of the whole.
     """
     assert source.target is not None
-    for census, held, batch in whole_columns(source, names, height):
-        masks = {
-            name: None if name in gap_is_class else present(batch.column(name)) for name in held
-        }
+    keys = source.roles.get("group_by", [])
+    for census, features, batch in whole_columns(source, names, height):
+        masks = {n: None if n in gap_is_class else present(batch.column(n)) for n in features}
+        used = list(dict.fromkeys([*features, source.target]))
+        numbers = [name for name in used if not source.is_text(name)]
+        ranks = Batch(with_ranks(batch.select(used + keys), numbers, source.held))
         # The target's ranks differ for a feature with gaps, so each of those runs alone.
         runs = [([name for name, mask in masks.items() if mask is None], None)]
         for run, mask in [*runs, *(([name], m) for name, m in masks.items() if m is not None)]:
-            used = list(dict.fromkeys([*run, source.target]))
-            numbers = [name for name in used if not source.is_text(name)]
-            rows = batch.select(used + source.roles.get("group_by", []))
-            rows = with_ranks(rows, numbers, source.held, mask)
+            rows = ranks.select(list(dict.fromkeys([*run, source.target])) + keys)
+            rows = rows if mask is None else _only(rows, mask, source)
             yield replace(source.in_memory(rows), features=run, census=census)
 
 
