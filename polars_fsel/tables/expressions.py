@@ -30,6 +30,7 @@ def field(name: str) -> pl.Expr:
 
 COUNT = field("count")
 _PACKING = 2**32  # More than any piece's number, so that two fit in one integer.
+_CODED = (pl.Boolean, pl.Categorical, pl.Enum)  # These are held as numbers that name the classes.
 
 
 def _struct(fields: dict[str, pl.Expr]) -> pl.Expr:
@@ -38,11 +39,15 @@ def _struct(fields: dict[str, pl.Expr]) -> pl.Expr:
 
 def complete_rows(**columns: Typed) -> pl.Expr:
     """The rows that have a value in every column, as one list of structs."""
-    values = {
-        name: values.cast(pl.Float64) if kind_of(dtype) == "numeric" else values_of((values, dtype))
-        for name, (values, dtype) in columns.items()
-    }
+    values = {name: _stored(typed) for name, typed in columns.items()}
     return _struct(values).filter(*map(is_present, columns.values())).implode()
+
+
+def _stored(typed: Typed) -> pl.Expr:
+    column, dtype = typed
+    if type(dtype) in _CODED:
+        return column.to_physical().cast(pl.UInt32)
+    return column.cast(pl.Float64) if kind_of(dtype) == "numeric" else values_of(typed)
 
 
 def values_by_class(values: Typed, classes: Typed) -> pl.Expr:
@@ -58,7 +63,7 @@ def values_by_class(values: Typed, classes: Typed) -> pl.Expr:
         name = hashlib.sha256(classes[0].meta.serialize()).hexdigest()
         key = pl.struct(classes[0].alias(name)).struct.field(name)
         return kept.implode().over(key, mapping_strategy="explode").implode()
-    each = field("x").implode().over(field("g"), mapping_strategy="explode")
+    each = field("x").cast(pl.Float64).implode().over(field("g"), mapping_strategy="explode")
     return complete_rows(x=values, g=classes).list.eval(each)
 
 
@@ -74,9 +79,12 @@ def of_cells(statistic: pl.Expr, bins: int | None, **columns: Typed) -> pl.Expr:
 
     It is written in terms of `COUNT` and `total`. A cell may be listed in several parts.
     """
-    numbers = tuple(name for name, (_, dtype) in columns.items() if kind_of(dtype) == "numeric")
+    coded = tuple(name for name, (_, dtype) in columns.items() if type(dtype) in _CODED)
+    numbers = tuple(
+        n for n, (_, dtype) in columns.items() if kind_of(dtype) == "numeric" and n not in coded
+    )
     cells = complete_rows(**columns)
-    for stage in _counting(tuple(columns), numbers, bins):
+    for stage in _counting(tuple(columns), numbers, coded, bins):
         cells = cells.list.eval(stage)
     score = cells.list.agg(pl.when(COUNT.len() > 0).then(statistic))
     return in_parallel(score, *columns.values())
@@ -93,14 +101,16 @@ def in_parallel(score: pl.Expr, *inputs: Typed) -> pl.Expr:
 
 
 @lru_cache(maxsize=64)  # A selector asks for the same stages once for each column.
-def _counting(names: tuple[str, ...], numbers: tuple[str, ...], bins: int | None) -> list[pl.Expr]:
+def _counting(
+    names: tuple[str, ...], numbers: tuple[str, ...], coded: tuple[str, ...], bins: int | None
+) -> list[pl.Expr]:
     """The stages from rows to cells, each with its classes and its count."""
     binned = {} if bins is None else dict.fromkeys(numbers, bins)
     classes = {n: _pieces(field(n), binned[n]) if n in binned else field(n) for n in names}
 
     # One value a row is counted several times faster than a struct.
     cell, sides = classes["x"], {"x": field("cell")}
-    if len(binned) == 2:
+    if len(binned) + len(coded) == 2:
         cell = classes["x"].cast(pl.UInt64) * _PACKING + classes["y"]
         sides = {"x": field("cell") // _PACKING, "y": field("cell") % _PACKING}
     elif len(names) == 2:
@@ -141,7 +151,7 @@ def _pieces(values: pl.Expr, bins: int) -> pl.Expr:
     padded = many.append(math.inf)
     # The two differ just for the values that equal a quantile, so their sum numbers the pieces.
     left, right = (padded.bin_quantiles(bins, labels=False, right_closed=r) for r in (False, True))
-    own = 2 * (few.unique().sort().search_sorted(few) + bins) + (few % 1 != 0)
+    own = 2 * (few.unique().sort().search_sorted(few) + bins) + (few != few.floor())
     return own.append(left + right).head(values.len())
 
 

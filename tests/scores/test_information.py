@@ -65,6 +65,23 @@ def test_expressions_bin_runs_of_equal_values_by_their_midrank(runs, bins, step)
         assert rows.select(pl.col("x").fsel.mutual_info("y", bins=bins)).item() == approx(expected)
 
 
+@pytest.mark.parametrize("bins", [None, 4])
+@pytest.mark.parametrize("dtype", [pl.Boolean, pl.Categorical, pl.Enum(["true", "-", "false"])])
+def test_expressions_take_each_type_of_class_on_either_side(form, dtype, bins):
+    df = noise(200, ["x", "g"]).with_columns(
+        pl.col("x").round(1), g=pl.when(pl.col("g") > -1).then(pl.col("g") > pl.col("x"))
+    )
+    kept = df.drop_nulls()
+    expected = mutual_info_score(classes(kept["x"], bins or 200), kept["g"].cast(int))
+    typed = pl.col("g") if dtype == pl.Boolean else pl.col("g").cast(pl.String).cast(dtype)
+    scores = form(df).select(
+        a=pl.col("x").fsel.mutual_info(typed, bins=bins),
+        b=typed.fsel.mutual_info("x", bins=bins),
+        c=typed.fsel.mutual_info(typed, bins=bins) - typed.fsel.entropy(),
+    )
+    assert collected(scores).row(0) == approx((expected, expected, 0), abs=1e-12)
+
+
 def test_large_counts_equal_scikit_learn_and_scipy():
     rng = np.random.default_rng(0)
     df = pl.DataFrame({"x": rng.binomial(3, 0.3, 30_000) - 300, "y": rng.integers(0, 3, 30_000)})
