@@ -138,26 +138,14 @@ class Subtree(NamedTuple):
     ) -> "Subtree":
         from polars_fsel.fitting.models.least_squares.walk import Walk
 
-        free, constraints, root = region.free, region.constraints, whole.inverse()
+        free, constraints = region.free, region.constraints
         takes = np.eye(len(free), dtype=bool)
         for child, term in enumerate(free):
             takes[[free.index(p) for p in constraints.parents[term] if p in free], child] = True
         local = np.searchsorted(free, term_of)
         fixed = len(region.fixed)
         sizes = constraints.min_terms, constraints.max_terms
-        smallest_eigenvalue = (
-            np.linalg.svd(whole.triangle() / whole.problem.norms[:-1], compute_uv=False)[-1] ** 2
-        )
-        walk = Walk(
-            root @ root.T,
-            whole.coefficients(),
-            local,
-            takes,
-            whole.rss,
-            float(smallest_eigenvalue),
-            (rank, fixed),
-            sizes,
-        )
+        walk = Walk(whole, local, takes, (rank, fixed), sizes)
         # A rank that no model can have would never get a bound, and would keep every branch open.
         ways = np.zeros((len(free) + 1, len(local) + 1), bool)
         ways[0, 0] = True

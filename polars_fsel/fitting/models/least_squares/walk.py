@@ -4,6 +4,9 @@ A node is a model whose terms are fixed or free. It holds the inverse cross-prod
 coefficients of its free columns, ordered by the cost of dropping them, dearest first. Its i-th
 child drops the i-th free term and fixes those before it, so every subset is met once, and the
 largest subtrees lack the most useful terms and are the likeliest to be cut.
+
+Dropping terms bounds a node's smallest models poorly. So the walk also keeps a Cholesky factor of
+the fixed columns, which gives the RSS of those alone, and with any one more.
 """
 
 import copy
@@ -11,10 +14,13 @@ import copy
 import numpy as np
 
 from polars_fsel.core.jit import jit
-from polars_fsel.core.numerics import Array
+from polars_fsel.core.numerics import EPSILON, Array
+from polars_fsel.stats.qr import UpdatableQR
 
 # The fields of a level of the stack. Children from NEXT − 1 down to 0 are still to be visited.
-_FREE, _NEXT, _FIXED, _FIXED_TERMS, _TERMS, _TOP, _DROPPED = range(7)
+_FREE, _NEXT, _FIXED, _FIXED_TERMS, _TERMS, _TOP, _DROPPED, _FACTORED = range(8)
+# The fields of the factor, for each number of fixed columns. The target is the last column.
+_ROW, _SQUARES, _WITH_TARGET = range(3)
 _SLICE = 3_000_000  # Roughly multiplications between returns to Python: a few milliseconds.
 
 
@@ -23,37 +29,45 @@ class Walk:
 
     def __init__(
         self,
-        inverse: Array,
-        slopes: Array,
+        whole: UpdatableQR,
         term_of: Array,
         takes: Array,
-        rss: float,
-        eigenvalue: float,
         fixed: tuple[int, int],
         sizes: tuple[int, int],
     ) -> None:
-        """`takes[t, u]` says that dropping term t drops u.
+        """`whole` fits all the free columns, and `term_of` gives their terms, in ascending order.
 
-        `eigenvalue` is the least of the free columns' correlations; `fixed` counts columns and
-        terms; and `sizes` are the limits on terms.
+        `takes[t, u]` says that dropping term t drops u. `fixed` counts columns and terms, and
+        `sizes` are the limits on terms.
         """
-        m, terms = len(slopes), len(takes)
-        self._takes, self._sizes = takes, sizes
+        root, slopes, problem = whole.inverse(), whole.coefficients(), whole.problem
+        m, terms, inverse = len(slopes), len(takes), root @ root.T
+        self._term_of, self._takes, self._sizes = term_of, takes, sizes
         self._simple = m == terms == np.count_nonzero(takes)
-        self._eigenvalue = eigenvalue * self._simple
+        # The least eigenvalue of the columns' correlations.
+        eigenvalue = np.linalg.svd(whole.triangle() / problem.norms[:-1], compute_uv=False)[-1] ** 2
+        self._eigenvalue = float(eigenvalue * self._simple)
+
+        self._gram = problem.matrix.T @ problem.matrix
+        self._factor = np.empty((m + 1, 3, m + 1))
+        self._factor[0, _SQUARES] = self._gram.diagonal()
+        self._factor[0, _WITH_TARGET] = self._gram[-1]
+        # The most that rounding in the factor can add to an RSS.
+        self._rounding = float(4 * (m + 1) ** 2 * EPSILON * self._gram[-1, -1] / eigenvalue)
+
         self._allocate(m, terms + 1)
         costs = np.where(takes[term_of][:, term_of], slopes**2 / inverse.diagonal(), 0).max(axis=1)
-        order = np.lexsort((term_of, -costs))
+        order = np.argsort(-costs, kind="stable")
         self._inverse[0], self._slopes[0] = inverse[np.ix_(order, order)], slopes[order]
-        self._costs[0], self._term_of[0], self._rss[0] = costs[order], term_of[order], rss
-        self._state[0] = m, m, *fixed, fixed[1] + terms, fixed[0] + m - 1, 0
+        self._costs[0], self._columns[0], self._rss[0] = costs[order], order, whole.rss
+        self._state[0] = m, m, *fixed, fixed[1] + terms, fixed[0] + m - 1, 0, 0
         self.level = 0
 
     def _allocate(self, m: int, levels: int) -> None:
         self._inverse = np.empty((levels + 1, m, m))  # The last level is scratch.
         self._slopes, self._costs = np.empty((2, levels + 1, m))
-        self._term_of = np.empty((levels + 1, m), np.int64)
-        self._state, self._rss = np.zeros((levels, 7), np.int64), np.empty(levels)
+        self._columns = np.empty((levels + 1, m), np.int64)
+        self._state, self._rss = np.zeros((levels, 8), np.int64), np.empty(levels)
 
     def advance(self, limits: Array) -> Array | None:
         """Walk on for a while. Returns the terms that a model under `limits[its rank]` lacks."""
@@ -61,9 +75,13 @@ class Walk:
             self._inverse,
             self._slopes,
             self._costs,
-            self._term_of,
+            self._columns,
             self._state,
             self._rss,
+            self._gram,
+            self._factor,
+            self._rounding,
+            self._term_of,
             self._takes,
             self._simple,
             self._eigenvalue,
@@ -81,11 +99,29 @@ class Walk:
             return None
         level, twin = int(waiting[0]), copy.copy(self)
         twin._allocate(self._slopes.shape[1], len(self._state))
-        for name in ("_inverse", "_slopes", "_costs", "_term_of", "_rss"):
+        for name in ("_inverse", "_slopes", "_costs", "_columns", "_rss"):
             getattr(twin, name)[level] = getattr(self, name)[level]
-        twin._state[:], twin.level = self._state, level
+        twin._state[:], twin._factor, twin.level = self._state, self._factor.copy(), level
         self._state[level, _NEXT] = 0
         return twin
+
+
+@jit
+def _fix(gram: Array, factor: Array, depth: int, column: int) -> None:
+    """Extend the factor of `depth` columns by one."""
+    width = np.uint64(len(gram))
+    for j in range(width):
+        factor[depth, _ROW, j] = gram[column, j]
+    for earlier in range(depth):
+        own = factor[earlier, _ROW, column]
+        for j in range(width):
+            factor[depth, _ROW, j] -= own * factor[earlier, _ROW, j]
+    scale = 1 / np.sqrt(factor[depth, _ROW, column])
+    target = factor[depth, _ROW, -1] * scale
+    for j in range(width):
+        value = factor[depth, _ROW, j] = factor[depth, _ROW, j] * scale
+        factor[depth + 1, _SQUARES, j] = factor[depth, _SQUARES, j] - value * value
+        factor[depth + 1, _WITH_TARGET, j] = factor[depth, _WITH_TARGET, j] - value * target
 
 
 @jit
@@ -93,9 +129,13 @@ def _walk(
     inverse: Array,
     slopes: Array,
     costs: Array,
-    term_of: Array,
+    columns: Array,
     state: Array,
     rss: Array,
+    gram: Array,
+    factor: Array,
+    rounding: float,
+    term_of: Array,
     takes: Array,
     simple: bool,
     eigenvalue: float,
@@ -115,23 +155,40 @@ def _walk(
         if i < 0:
             level -= 1
             continue
-        term, before = term_of[level, i], i
+        term, before = term_of[columns[level, i]], i
         if not simple:
-            while i > 0 and term_of[level, i - 1] == term:
+            while i > 0 and term_of[columns[level, i - 1]] == term:
                 i -= 1
             before = 0
             for j in range(i):
-                before += term_of[level, j] != term_of[level, j + 1]
+                before += term_of[columns[level, j]] != term_of[columns[level, j + 1]]
         state[level, _NEXT] = i
         fixed, top = state[level, _FIXED] + i, state[level, _TOP]
         fixed_terms = state[level, _FIXED_TERMS] + before
-        bound, hopeful = rss[level] + costs[level, i], False
-        for size in range(fixed, top + 1):
-            if bound <= limits[size]:
-                hopeful = True
-                break
+        bound = rss[level] + costs[level, i]
+        while top >= fixed and not bound <= limits[top]:
+            top -= 1
         work += 10
-        if not hopeful or fixed_terms > most:
+        if top < fixed or fixed_terms > most:
+            continue
+
+        # Later children fix fewer of the same columns, so the first one factors for them all.
+        depth = fixed - state[0, _FIXED]
+        if not state[level, _FACTORED]:
+            for j in range(i):
+                _fix(gram, factor, depth - i + j, columns[level, j])
+            state[level, _FACTORED] = True
+            work += i * depth * width // 4
+        alone = factor[depth, _SQUARES, -1] - rounding
+        one_more_may_do = False
+        if top > fixed:
+            needed = alone - limits[fixed + 1]
+            for j in range(i + 1, m):
+                column = np.uint64(columns[level, j])
+                product = factor[depth, _WITH_TARGET, column]
+                one_more_may_do |= not product * product < needed * factor[depth, _SQUARES, column]
+        may_do = not alone > limits[fixed], one_more_may_do
+        if top < fixed + 2 and not (may_do[0] or may_do[1]):
             continue
 
         # A drop of several columns eliminates all but the last of them in the scratch level.
@@ -139,19 +196,19 @@ def _walk(
         if not simple:
             gone = 0
             for j in range(i, m):
-                if takes[term, term_of[level, j]]:
+                if takes[term, term_of[columns[level, j]]]:
                     order[gone] = j
                     gone += 1
-                    terms -= j > i and term_of[level, j] != term_of[level, j - 1]
+                    terms -= j > i and term_of[columns[level, j]] != term_of[columns[level, j - 1]]
             if gone > 1:
                 source, pivot, end = scratch, gone - 1, gone
                 for j in range(i, m):
-                    if not takes[term, term_of[level, j]]:
+                    if not takes[term, term_of[columns[level, j]]]:
                         order[end] = j
                         end += 1
                 for a in range(end):
                     slopes[source, a] = slopes[level, order[a]]
-                    term_of[source, a] = term_of[level, order[a]]
+                    columns[source, a] = columns[level, order[a]]
                     for b in range(end):
                         inverse[source, a, b] = inverse[level, order[a], order[b]]
                 for p in range(pivot):
@@ -176,27 +233,31 @@ def _walk(
         if not simple:  # A term costs at least as much as any column that leaves with it.
             for a in range(free):
                 for b in range(free):
-                    if takes[term_of[source, pivot + 1 + a], term_of[source, pivot + 1 + b]]:
+                    if takes[
+                        term_of[columns[source, pivot + 1 + a]],
+                        term_of[columns[source, pivot + 1 + b]],
+                    ]:
                         cost[a] = max(cost[a], cost[b])
         state[level, _DROPPED] = term
         found = level if r <= limits[fixed + free] and least <= terms <= most else -1
 
-        sorted_cost, sorted_term = costs[level + 1], term_of[level + 1]
+        sorted_cost, sorted_column = costs[level + 1], columns[level + 1]
         for a in range(free):
-            b, c, t = a, cost[a], term_of[source, pivot + 1 + a]
+            b, c, t = a, cost[a], columns[source, pivot + 1 + a]
             while b > 0 and (
-                sorted_cost[b - 1] < c or (sorted_cost[b - 1] == c and sorted_term[b - 1] > t)
+                sorted_cost[b - 1] < c or (sorted_cost[b - 1] == c and sorted_column[b - 1] > t)
             ):
-                sorted_cost[b], sorted_term[b] = sorted_cost[b - 1], sorted_term[b - 1]
+                sorted_cost[b], sorted_column[b] = sorted_cost[b - 1], sorted_column[b - 1]
                 order[b] = order[b - 1]
                 b -= 1
-            sorted_cost[b], sorted_term[b], order[b] = c, t, a
+            sorted_cost[b], sorted_column[b], order[b] = c, t, a
         # Keeping only j of the free columns drops one at least as dear as the j-th, and costs at
         # least the eigenvalue times the sum of the costs from there on.
         kept, together = free - 1, 0.0
         while kept >= 0:
             together += eigenvalue * sorted_cost[kept]
-            if fixed + kept <= top and r + max(sorted_cost[kept], together) <= limits[fixed + kept]:
+            is_open = fixed + kept <= top and (kept > 1 or may_do[kept])
+            if is_open and r + max(sorted_cost[kept], together) <= limits[fixed + kept]:
                 break
             kept -= 1
         work += 10 * free
@@ -209,7 +270,8 @@ def _walk(
                 for b in range(a + np.uint64(1)):
                     value = inverse[source, old, first + order[b]] - g * row[b]
                     inverse[level, a, b] = inverse[level, b, a] = value
-            state[level, _FREE] = state[level, _NEXT] = free
+            state[level, _FREE], state[level, _FACTORED] = free, False
+            state[level, _NEXT] = kept + 1 if simple else free
             state[level, _FIXED], state[level, _FIXED_TERMS] = fixed, fixed_terms
             state[level, _TERMS], state[level, _TOP], rss[level] = terms, fixed + kept, r
             work += free * free
