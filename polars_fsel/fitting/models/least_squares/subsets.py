@@ -6,6 +6,7 @@ so the trouble shrinks either way.
 """
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -157,10 +158,12 @@ class Subtree(NamedTuple):
 
     def explore(self, best: Leaderboard, share: bool) -> Sequence[Branch]:
         limits = best.limits(self.slack, self.floor)[: len(self.reachable)]
-        lacks = self.walk.advance(np.where(self.reachable, limits, -np.inf))
-        if lacks is not None:
-            best.offer(self.region.fixed + np.array(self.region.free)[~lacks].tolist())
+        finds = self.walk.advance(np.where(self.reachable, limits, -np.inf))
+        for rss, rank, has in zip(*finds, strict=True):
+            if rss <= limits[rank]:
+                best.offer([*self.region.fixed, *compress(self.region.free, has)])
+                limits = best.limits(self.slack, self.floor)
         if self.walk.level < 0:
             return []
-        other = self.walk.split() if share and lacks is None else None
+        other = self.walk.split() if share else None
         return [self] if other is None else [self._replace(walk=other), self]

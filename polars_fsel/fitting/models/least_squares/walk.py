@@ -10,6 +10,7 @@ the fixed columns, which gives the RSS of those alone, and with any one more.
 """
 
 import copy
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,16 @@ _FREE, _NEXT, _FIXED, _FIXED_TERMS, _TERMS, _TOP, _DROPPED, _FACTORED = range(8)
 # The fields of the factor, for each number of fixed columns. The target is the last column.
 _ROW, _SQUARES, _WITH_TARGET = range(3)
 _SLICE = 3_000_000  # Roughly multiplications between returns to Python: a few milliseconds.
+_FINDS = 256  # Of so many models, only the best of each rank need a stable fit.
+
+
+class Finds(NamedTuple):
+    """Models, best first."""
+
+    rss: Array
+    rank: Array
+    has: Array
+    """By (model, term)."""
 
 
 class Walk:
@@ -69,9 +80,12 @@ class Walk:
         self._columns = np.empty((levels + 1, m), np.int64)
         self._state, self._rss = np.zeros((levels, 8), np.int64), np.empty(levels)
 
-    def advance(self, limits: Array) -> Array | None:
-        """Walk on for a while. Returns the terms that a model under `limits[its rank]` lacks."""
-        self.level, found = _walk(
+    def advance(self, limits: Array) -> Finds:
+        """Walk on for a while. Returns the models that are under `limits[their rank]`."""
+        finds = Finds(
+            np.empty(_FINDS), np.empty(_FINDS, np.int64), np.ones((_FINDS, len(self._takes)), bool)
+        )
+        self.level, count = _walk(
             self._inverse,
             self._slopes,
             self._costs,
@@ -88,9 +102,10 @@ class Walk:
             limits,
             *self._sizes,
             self.level,
+            *finds,
         )
-        dropped = self._state[: found + 1, _DROPPED]
-        return np.asarray(self._takes[dropped].any(axis=0)) if found >= 0 else None
+        order = np.argsort(finds.rss[:count])
+        return Finds(*(field[order] for field in finds))
 
     def split(self) -> "Walk | None":
         """Give away the unvisited children of the highest node that has any."""
@@ -143,14 +158,17 @@ def _walk(
     least: int,
     most: int,
     level: int,
+    found_rss: Array,
+    found_rank: Array,
+    found_has: Array,
 ) -> tuple[int, int]:
-    """Returns the level to resume from (−1 when done), and the level of a find (−1 if none)."""
+    """Returns the level to resume from (−1 when done), and how many models it found."""
     width, scratch = slopes.shape[1], len(state)
     order = np.empty(width, np.uint64)
     ratio, slope, cost = np.empty(width), np.empty(width), np.empty(width)
     row = np.empty(width)
-    work = 0
-    while level >= 0 and work < _SLICE:
+    work = found = 0
+    while level >= 0 and work < _SLICE and found < _FINDS:
         m, i = state[level, _FREE], state[level, _NEXT] - 1
         if i < 0:
             level -= 1
@@ -239,7 +257,12 @@ def _walk(
                     ]:
                         cost[a] = max(cost[a], cost[b])
         state[level, _DROPPED] = term
-        found = level if r <= limits[fixed + free] and least <= terms <= most else -1
+        if r <= limits[fixed + free] and least <= terms <= most:
+            found_rss[found], found_rank[found] = r, fixed + free
+            for above in range(level + 1):
+                for other in range(len(takes)):
+                    found_has[found, other] &= not takes[state[above, _DROPPED], other]
+            found += 1
 
         sorted_cost, sorted_column = costs[level + 1], columns[level + 1]
         for a in range(free):
@@ -275,6 +298,4 @@ def _walk(
             state[level, _FIXED], state[level, _FIXED_TERMS] = fixed, fixed_terms
             state[level, _TERMS], state[level, _TOP], rss[level] = terms, fixed + kept, r
             work += free * free
-        if found >= 0:
-            return level, found
-    return level, -1
+    return level, found
