@@ -179,7 +179,8 @@ def _offer_greedy_paths(
             fit.become(constraints.shown(fit.terms))
         best.offer(fit.terms, fit)
         yield fit
-    if not fitter.iterates and fitter.widths.sum() < min(constraints.rank_limit, _MAX_BACKWARD):
+    is_cheap = fitter.widths.sum() < min(constraints.rank_limit, _MAX_BACKWARD)
+    if is_cheap and not fitter.iterates and constraints.max_terms > 2:  # Pairs need no guess.
         fit.become(constraints.shown(range(len(fitter.widths))))
         while len(terms := constraints.droppable(fit.terms)):
             moves = fit.weigh(terms, NO_TERMS)

@@ -71,8 +71,7 @@ class Region(NamedTuple):
             return []
 
         suspects = np.ones(len(free), bool) if room > 2 else widths >= min(widths.max(), 2)
-        few_of_many = room == 2 or (room <= 4 and len(columns) > 64)
-        if not few_of_many and len(columns) < min(constraints.rank_limit - qr.rank, _MAX_WALK):
+        if len(columns) < min(constraints.rank_limit - qr.rank, _MAX_WALK):
             whole = UpdatableQR(
                 LeastSquaresProblem(
                     qr.rotated[qr.rank :, np.append(columns, -1)],
