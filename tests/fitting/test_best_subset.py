@@ -72,6 +72,26 @@ def test_plain_columns_and_a_least_size(seed, correlated):
     check(result, enumerate_best(df, df.drop("y").columns, 4, least=2))
 
 
+@given(
+    st.integers(0, 999),
+    st.sampled_from([1, 1e-2, 1e-4]),
+    st.sampled_from([10, 1e-3, 1e-7]),
+    st.integers(1, 3),
+)
+def test_close_columns_and_nearly_perfect_fits(seed, apart, error, n_best):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(40, 3)) @ rng.normal(size=(3, 9)) + apart * rng.normal(size=(40, 9))
+    y = x[:, 1] - x[:, 4] + x[:, 7] + error * rng.normal(size=40)
+    x, y = x - x.mean(axis=0), y - y.mean()
+    expected = []
+    for size in range(10):
+        subsets = (x[:, list(s)] for s in itertools.combinations(range(9), size))
+        sums = sorted(((y - own @ np.linalg.lstsq(own, y)[0]) ** 2).sum() for own in subsets)
+        expected += sums[:n_best]
+    result = pl.DataFrame(x).with_columns(y=y).fsel.best_subset("y", n_best=n_best)
+    assert result.path["rss"].to_list() == approx(expected, rel=1e-5, abs=0)
+
+
 @pytest.mark.parametrize(("rows", "columns", "most"), [(10, 18, 3), (9, 13, 5), (30, 70, 2)])
 def test_more_columns_than_rows(rows, columns, most):
     df = noise(rows, columns + 1).rename({"x0": "y"})

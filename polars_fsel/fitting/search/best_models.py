@@ -57,7 +57,9 @@ class BestModels:
                 return
             self._found[rank][model] = deviance
             if len(self._found[rank]) >= self._n_best:
-                self._to_lead[rank] = sorted(self._found[rank].values())[self._n_best - 1]
+                found = self._found[rank]
+                lead = self._to_lead[rank] = sorted(found.values())[self._n_best - 1]
+                self._found[rank] = {m: d for m, d in found.items() if d <= lead * (1 + 1e-9)}
             if deviance == 0:  # Nothing larger can improve on a perfect fit.
                 self._to_lead[rank + 1 :] = -np.inf
             if deviance <= self._to_win[rank]:
