@@ -10,7 +10,7 @@ import polars as pl
 
 from polars_fsel.core.columns import col, floats, kind_of, series
 from polars_fsel.core.numerics import Array
-from polars_fsel.scan.classes import Classes, factorize, number_values
+from polars_fsel.scan.classes import Classes, factorize, number_pairs
 
 T = TypeVar("T")
 
@@ -136,7 +136,7 @@ class Batch:
         first, *others = columns = [self.classes(name) for name in names]
         codes, values = first.codes, [first.values]
         for other in others:
-            codes, firsts = number_values(pl.Series(codes * len(other.values) + other.codes))
+            codes, firsts = number_pairs(codes, other.codes, len(other.values))
         if others:
             values = [column.values.gather(column.codes[firsts]) for column in columns]
         return Keys(codes, pl.DataFrame([own.alias(str(i)) for i, own in enumerate(values)]))

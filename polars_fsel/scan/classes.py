@@ -8,7 +8,7 @@ import polars as pl
 from polars_fsel.core.columns import INTEGERS, kind_of
 from polars_fsel.core.numerics import Array
 
-_LONG_TEXT = 50_000  # rows. Shorter text does not repay importing Numba.
+_LONG = 50_000  # rows. A shorter column does not repay importing Numba.
 _MOST_HASHED = 4096  # values. The chance that two of so many share a hash is 5 in 10¹³.
 
 
@@ -23,27 +23,36 @@ class Classes(NamedTuple):
 def factorize(column: pl.Series) -> Classes:
     """The values come in order of first appearance, though null may come last."""
     if column.dtype == pl.String:
-        return _by_hash(column) or _by_category(column)
+        if (hashed := _by_hash(column)) is None:
+            return _by_category(column)
+        return Classes(hashed[0], column.gather(hashed[1]).alias(""))
     if column.dtype.is_float():
         column = column.fill_nan(None)
     elif column.dtype.is_temporal():
         column = column.to_physical()
     if kind_of(column.dtype) == "categorical":
-        codes, firsts = number_values(column.to_physical())
+        codes, firsts = _number(column.to_physical())
         return Classes(codes, column.gather(firsts).cast(pl.String))
-    codes, firsts = number_values(column.cast(pl.UInt8) if column.dtype == pl.Boolean else column)
+    codes, firsts = _number(column.cast(pl.UInt8) if column.dtype == pl.Boolean else column)
     return Classes(codes, column.gather(firsts))
 
 
-def _by_hash(text: pl.Series) -> Classes | None:
-    """By 64-bit hashes, which is several times faster. None if it is short, or has many values."""
-    if len(text) < _LONG_TEXT:
+def _by_hash(column: pl.Series) -> tuple[Array, Array] | None:
+    """`_number` by 64-bit hashes. None if the column is short, or has many values."""
+    if len(column) < _LONG:
         return None
     from polars_fsel.scan.kernels import number_hashes
 
-    codes, firsts = np.empty(len(text), np.intp), np.empty(_MOST_HASHED, np.intp)
-    count = number_hashes(text.hash().to_numpy(), codes, firsts)
-    return Classes(codes, text.gather(firsts[:count]).alias("")) if count else None
+    codes, firsts = np.empty(len(column), np.intp), np.empty(_MOST_HASHED, np.intp)
+    count = number_hashes(column.hash().to_numpy(), codes, firsts)
+    return (codes, firsts[:count]) if count else None
+
+
+def number_pairs(major: Array, minor: Array, minors: int) -> tuple[Array, Array]:
+    """`_number` for the pairs of two columns' codes, of which the second has `minors`."""
+    slots = major * minors + minor
+    size = int(slots.max(initial=0)) + 1
+    return _renumber(slots, size) if size <= len(slots) else _number(pl.Series(slots))
 
 
 def _by_category(text: pl.Series) -> Classes:
@@ -54,7 +63,7 @@ def _by_category(text: pl.Series) -> Classes:
     return Classes(codes, values.extend_constant(None, int(text.has_nulls())))
 
 
-def number_values(column: pl.Series) -> tuple[Array, Array]:
+def _number(column: pl.Series) -> tuple[Array, Array]:
     """Number a column's values by first appearance. Returns the codes, and the first rows."""
     if column.null_count() == len(column):
         return _renumber(np.zeros(len(column), np.intp), 1)
@@ -62,6 +71,8 @@ def number_values(column: pl.Series) -> tuple[Array, Array]:
     if type(column.dtype) in INTEGERS:
         low, high = int(column.min()), int(column.max())  # type: ignore[arg-type]
     if high - low > max(len(column), 4096):  # Too spread out to index a table by.
+        if (hashed := _by_hash(column)) is not None:
+            return hashed
         column, low, high = column.rank("dense"), 1, len(column)
     slots = np.subtract(column.fill_null(low).to_numpy(), low, dtype=np.intp)
     if column.has_nulls():
@@ -70,7 +81,7 @@ def number_values(column: pl.Series) -> tuple[Array, Array]:
 
 
 def _renumber(slots: Array, size: int) -> tuple[Array, Array]:
-    """`number_values` for integers below `size`."""
+    """`_number` for integers below `size`."""
     code_of_slot, firsts = np.full(size, -1), np.zeros(0, np.intp)
 
     def add_new(rows: Array) -> None:

@@ -22,7 +22,7 @@ def mixed(x: pl.Expr, seed: int) -> pl.Expr:
 def dealt(position: pl.Expr, folds: int, seed: int) -> pl.Expr:
     """Each run of `folds` positions goes once round the folds, from a random start."""
     position, count = position.cast(pl.UInt64), _u64(int(folds))
-    return (position + mixed(position // count, seed)) % count
+    return ((position + mixed(position // count, seed)) % count).cast(pl.Int64)
 
 
 def in_share(position: pl.Expr, share: float, seed: int) -> pl.Expr:

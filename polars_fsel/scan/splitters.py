@@ -176,7 +176,7 @@ class NumberedFolds(Splitter):
         folds = dealt(position, self.count, self.seed)
         if self.order is None:
             return folds
-        turns = np.arange(len(self.order), dtype=np.uint64) % np.uint64(self.count)
+        turns = np.arange(len(self.order)) % self.count
         return position.replace_strict(self.order, turns, default=folds)
 
     def stratified(self, strata: Strata) -> "NumberedFolds":
