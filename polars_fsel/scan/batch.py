@@ -37,7 +37,7 @@ class Batch:
         self._rows = rows
         self._parent: Batch | None = None
         self._index: Array | slice = slice(None)
-        self._is_piece = False
+        self._inherits_classes = False
         self._shared: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, threading.Lock] = {}
 
@@ -65,10 +65,14 @@ class Batch:
         rows = self.rows
         return rows if rows.columns == names else rows[list(names)]
 
-    def take(self, index: Array | slice) -> "Batch":
-        """The rows in a slice, a mask or an array of positions. They are gathered on first use."""
+    def take(self, index: Array | slice, *, inherit_classes: bool = False) -> "Batch":
+        """The rows in a slice, a mask or an array of positions. They are gathered on first use.
+
+        With `inherit_classes`, a column of few classes lists all of this batch's, present or not.
+        That is faster, and suits parts of a batch whose results are put together again.
+        """
         child = Batch(self._rows)
-        child._parent, child._index = self, index
+        child._parent, child._index, child._inherits_classes = self, index, inherit_classes
         if isinstance(index, slice):
             child.height = len(range(self.height)[index])
         else:
@@ -76,15 +80,13 @@ class Batch:
         return child
 
     def pieces(self, rows: int) -> list["Batch"]:
-        """Equal runs of about so many rows. If the classes are few, each lists them all."""
+        """Equal runs of about so many rows."""
         count = max(round(self.height / rows), 1)
         if count == 1:
             return [self] * (self.height > 0)
         step = -(-self.height // count)
-        pieces = [self.take(slice(start, start + step)) for start in range(0, self.height, step)]
-        for piece in pieces:
-            piece._is_piece = True
-        return pieces
+        starts = range(0, self.height, step)
+        return [self.take(slice(start, start + step), inherit_classes=True) for start in starts]
 
     def blas_pieces(self, width: int) -> list["Batch"]:
         """Runs of rows to hand BLAS: few enough to stay in cache, where that is possible."""
@@ -96,7 +98,7 @@ class Batch:
         floats_ = (c for c in self.rows.get_columns() if c.has_nulls() and c.dtype.is_float())
         if not (filled := [col(column.name).fill_null(np.nan) for column in floats_]):
             return self
-        child = self.take(slice(None))
+        child = self.take(slice(None), inherit_classes=True)
         child.shared("rows", lambda: self.rows.with_columns(filled))
         return child
 
@@ -125,7 +127,7 @@ class Batch:
             return factorize(self.column(name))
         codes, values = self._parent.classes(name)
         codes = codes[self._index]
-        if self._is_piece and len(values) <= _FEW_CLASSES:
+        if self._inherits_classes and len(values) <= _FEW_CLASSES:
             return Classes(codes, values)
         used = np.bincount(codes, minlength=len(values)) > 0
         if used.all():

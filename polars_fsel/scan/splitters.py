@@ -135,8 +135,11 @@ class Splitter:
         codes, blocks = self._blocks_of(batch)
         # NumPy sorts narrow integers by radix.
         order = np.argsort(codes.astype(np.min_scalar_type(len(blocks))), kind="stable")
-        by_block, spans = batch.take(order), slices(np.bincount(codes))
-        return [(self.label(b), by_block.take(span)) for b, span in zip(blocks, spans, strict=True)]
+        by_block, spans = batch.take(order, inherit_classes=True), slices(np.bincount(codes))
+        return [
+            (self.label(block), by_block.take(span, inherit_classes=True))
+            for block, span in zip(blocks, spans, strict=True)
+        ]
 
     def only(self, batch: Batch, labels: Collection[str]) -> Batch:
         """A batch's rows in these blocks."""
