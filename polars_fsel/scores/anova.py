@@ -163,24 +163,24 @@ def anova_score(groups: Side = "auto", missing: Missing = "drop") -> Score:
         **dict.fromkeys(("df_between", "df_within"), pl.Int64),
         "p_value": pl.Float64,
     }
-    return Score(fields, partial(_fill, groups=groups, missing=missing), "streamed")
+    return Score(fields, partial(_fill, side=groups, missing=missing), "streamed")
 
 
-def _fill(source: Source, groups: Side, missing: Missing) -> ScoreTable:
+def _fill(source: Source, side: Side, missing: Missing) -> ScoreTable:
     assert source.target is not None
     dtypes, target = source.dtypes, source.dtypes[source.target]
     kinds = {type(dtypes[name]): dtypes[name] for name in source.features}
-    sides = {kind: _feature_is_groups(dtype, target, groups) for kind, dtype in kinds.items()}
+    sides = {kind: _feature_is_groups(dtype, target, side) for kind, dtype in kinds.items()}
     tests = anova_reducers(
         source,
         [name for name in source.features if not sides[type(dtypes[name])]],
         [name for name in source.features if sides[type(dtypes[name])]],
         missing,
     )
-    census, keys, results = scan_moments(source, *(reducer for _, reducer in tests))
-    scores = ScoreTable(source, census, keys)
+    census, groups, results = scan_moments(source, *(reducer for _, reducer in tests))
+    scores = ScoreTable(source, census, groups)
     if has_too_many_cells(scores, tests, results):
-        return fill_each_group(scores.source, partial(_fill, groups=groups, missing=missing))
+        return fill_each_group(scores.source, partial(_fill, side=side, missing=missing))
     for (names, reducer), cells in zip(tests, results, strict=True):
         assert reducer.classes is not None
         put_anova(scores, names, reducer.classes, cells)

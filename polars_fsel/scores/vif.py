@@ -58,14 +58,13 @@ def vif(
 
 def _fill(source: Source) -> ScoreTable:
     scores = variance_score().fill(source)
-    varies, values = scores["variance"] > 0, scores["vif"]
+    values = scores["vif"]
     if source.held is not None:
         for groups, own in map_stacks(source, source.features, stacked_inflation):
             values[:, groups] = own.T
-    elif names := list(compress(source.features, varies[:, 0])):
-        values[varies] = inflation(
-            UpdatableQR(collinearity(scores.source, names), range(len(names)))
-        )
+    elif names := list(compress(source.features, scores["variance"][:, 0] > 0)):
+        qr = UpdatableQR(collinearity(scores.source, names), range(len(names)))
+        values[scores.rows(names), 0] = inflation(qr)
     scores.put(source.features, key=-np.log(values))
     scores.note(source.features, np.isinf(values), "an exact combination of other features")
     return scores

@@ -100,7 +100,7 @@ class MomentReducer(TaskReducer[MomentState, MomentState]):
         self.keys = self._groups + ([] if classes is None else [classes])
         self.columns = [*names, *([] if paired is None else [paired]), *self.keys]
         self._plain = source.are_plain(self.names)
-        self.is_fast = self._plain and not self._groups and source.are_plain(self.keys)
+        self.is_fast = self._plain and source.are_plain(self.keys)
         # Held groups cannot have more cells than the rows that are already in memory.
         self._most_cells = MAX_GROUPS if source.held is None else math.inf
         self._fields = 4 if paired is None else 8

@@ -312,10 +312,10 @@ class UpdatableQR:
         """The outcome of dropping each term, without making the change."""
         problem, k = self.problem, self.rank
         hard = problem.dominant[terms]
-        basis, position = np.array(self.basis, np.intp), np.full(self.rotated.shape[1], -1)
-        position[problem.columns(terms[~hard].tolist())] = 0
-        (places,) = (position[basis] == 0).nonzero()
-        position[:] = -1
+        basis, is_asked = np.array(self.basis, np.intp), np.zeros(self.rotated.shape[1], bool)
+        is_asked[problem.columns(terms[~hard].tolist())] = True
+        (places,) = is_asked[basis].nonzero()
+        position = np.full(len(is_asked), -1)  # Of each column's row in `inverse`.
         position[basis[places]] = np.arange(len(places))
         inverse = _inverse_rows(self.rotated[:k, basis], places)
         fitted, residual = self.rotated[:k, -1], self.rotated[k:, -1]

@@ -20,7 +20,8 @@ def stacked(factors: Sequence[Array], *, rotate: bool = False) -> Array:
     factor = factors[0] if len(factors) == 1 else np.vstack(factors)
     if factor.size and (rotate or len(factor) > factor.shape[1]):
         # On a tall stack, this blocked form of QR is twice as fast as `scipy.linalg.qr`.
-        return np.triu(lapack.dgeqrt(min(32, *factor.shape), factor)[0][: factor.shape[1]])
+        packed: Array = lapack.dgeqrt(min(32, *factor.shape), factor)[0]
+        return np.triu(packed[: factor.shape[1]])
     return factor
 
 

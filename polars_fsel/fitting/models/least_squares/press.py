@@ -90,6 +90,7 @@ class _LeaveOneOut:
         self.columns = design.problem.columns(terms)[qr.basis]
         self.slopes, self.root = qr.coefficients(), qr.inverse()
         self.defined = qr.rank + design.intercept < design.n
+        self.has_interactions = any(len(design.terms[term]) > 1 for term in terms)
         # A leverage is known only as well as the columns' condition number allows.
         condition = (design.problem.norms[self.columns] @ np.abs(self.root)).max(initial=0)
         self.rounding = 1e-10 + 4 * EPSILON * condition
@@ -98,8 +99,11 @@ class _LeaveOneOut:
         # share of it depends only on a row's levels, and is looked up.
         first = [term for term in terms if term in design.categoricals]
         order = first + [term for term in terms if term not in first]
-        qr = design.problem.fit(order) if order != list(terms) else qr
-        columns, root = design.problem.columns(order)[qr.basis], qr.inverse()
+        columns, slopes, root = self.columns, self.slopes, self.root
+        if order != list(terms):
+            qr = design.problem.fit(order)
+            columns = design.problem.columns(order)[qr.basis]
+            slopes, root = qr.coefficients(), qr.inverse()
         split = int(np.isin(columns, design.problem.columns(first)).sum())
         self.levels = None
         if split:
@@ -108,7 +112,7 @@ class _LeaveOneOut:
             self.levels = keys, padded @ padded.T
         # Sums of raw columns, which keep levels sparse: the other whitened ones, and the residual.
         weights = np.zeros((qr.rank + 1, qr.rank - split + 1))
-        weights[:-1], weights[-1, -1] = np.column_stack([root[:, split:], -qr.coefficients()]), 1
+        weights[:-1], weights[-1, -1] = np.column_stack([root[:, split:], -slopes]), 1
         self.sums = design.raw_weights(np.append(columns, len(design.columns)), weights)
 
     def errors(self, raw: RawColumns) -> float:
@@ -123,7 +127,7 @@ class _LeaveOneOut:
         errors = sums[:, -1] * (not self.perfect) / np.where(alone, 1, slack)
         for row in np.flatnonzero(alone).tolist():
             own = raw.products_with(np.eye(1, len(weights), row)[0], self.design.products.index)
-            if any(len(self.design.terms[term]) > 1 for term in self.terms):
+            if self.has_interactions:
                 errors[row] = self._refitted(own)
             else:
                 errors[row] = self._alone(own, weights[row]) * weights[row] ** 0.5
