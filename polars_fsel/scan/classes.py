@@ -50,9 +50,8 @@ def _by_hash(column: pl.Series) -> tuple[Array, Array] | None:
 
 def number_pairs(major: Array, minor: Array, minors: int) -> tuple[Array, Array]:
     """`_number` for the pairs of two columns' codes, of which the second has `minors`."""
-    slots = major * minors + minor
-    size = int(slots.max(initial=0)) + 1
-    return _renumber(slots, size) if size <= len(slots) else _number(pl.Series(slots))
+    pairs = pl.Series(major * minors + minor)
+    return _by_hash(pairs) or _number(pairs)
 
 
 def _by_category(text: pl.Series) -> Classes:
