@@ -96,11 +96,16 @@ class HeldGroups(Groups):
                 end = min(start + step, stop)
                 yield slice(start, end), slice(self.starts[start], self.starts[end])
 
+    @cached_property
+    def _matrices(self) -> list[tuple[slice, int]]:
+        """Each block's rows, and its number of groups."""
+        return [(rows, groups.stop - groups.start) for groups, rows in self.blocks()]
+
     def each(self, change: Callable[[Array], Array], values: Array) -> Array:
         """A column with each group's values changed, as the rows of a matrix."""
         changed = np.empty(len(values))
-        for groups, rows in self.blocks():
-            changed[rows] = change(values[rows].reshape(groups.stop - groups.start, -1)).ravel()
+        for rows, count in self._matrices:
+            changed[rows] = change(values[rows].reshape(count, -1)).ravel()
         return changed
 
 

@@ -3,6 +3,7 @@
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -79,32 +80,45 @@ def _table(source: Source, least: float, method: Method) -> tuple[pl.DataFrame, 
     names = pl.Series(source.features, dtype=pl.String)
     if source.held is not None and len(names):
         stacks = map_stacks(
-            source, source.features, lambda stack: _pairs(names, stacked_correlations(stack), least)
+            source, source.features, lambda stack: _listed(stacked_correlations(stack), least)
         )
-        groups = np.concatenate([run.start + own for run, (_, own) in stacks])
-        return pl.concat(table for _, (table, _) in stacks), groups
+        own = [pairs._replace(group=run.start + pairs.group) for run, pairs in stacks]
+        return _named(names, _Pairs(*map(np.concatenate, zip(*own, strict=True))))
     if method == "pearson":
         r, n, _ = pairwise_correlations(source, source.features)
     else:
         census, rows = scan_with_census(source, Collect(source, source.features))
         r, n, _ = _spearman(source.with_census(census), rows.select(source.features))
-    return _pairs(names, Correlations(r[None], n[None]), least)
+    return _named(names, _listed(Correlations(r[None], n[None]), least))
 
 
-def _pairs(names: pl.Series, stacked: Correlations, least: float) -> tuple[pl.DataFrame, Array]:
-    """The pairs to list, strongest first, and the group of each."""
+class _Pairs(NamedTuple):
+    group: Array
+    left: Array
+    right: Array
+    r: Array
+    n: Array
+
+
+def _listed(stacked: Correlations, least: float) -> _Pairs:
+    """The pairs to list, strongest first."""
     r, n, _ = stacked
     listed = (r >= least) | (r <= -least) if least else np.ones(r.shape, bool)
     cells = np.nonzero(np.triu(listed, 1))
     order = best_first(-np.abs(r[cells]))
     group, left, right = (places[order] for places in cells)
+    return _Pairs(group, left, right, r[group, left, right], n[group, left, right])
+
+
+def _named(names: pl.Series, pairs: _Pairs) -> tuple[pl.DataFrame, Array]:
+    """The table, and the group of each row."""
     table = {
-        "feature": names.gather(left),
-        "other": names.gather(right),
-        "r": pl.Series(r[group, left, right], nan_to_null=True),
-        "n": n[group, left, right].astype(np.int64),
+        "feature": names.gather(pairs.left),
+        "other": names.gather(pairs.right),
+        "r": pl.Series(pairs.r, nan_to_null=True),
+        "n": pairs.n.astype(np.int64),
     }
-    return pl.DataFrame(table), group
+    return pl.DataFrame(table), pairs.group
 
 
 def _spearman(source: Source, rows: pl.DataFrame) -> Correlations:

@@ -146,12 +146,16 @@ def count_in_groups(
     values: Array,
     ordered: Array,
     starts: Array,
+    most: int,
     n: Array,
     levels: Array,
     labels: Array,
     rises: Array,
 ) -> None:
-    """Fill in the first fields of `Summaries`. `ordered` has each group's values sorted."""
+    """Fill in the first fields of `Summaries`, with levels up to one more than `most`.
+
+    `ordered` has each group's values sorted.
+    """
     distinct = np.empty(MAX_LABELS + 1)
     for group in range(len(n)):
         own, run = ordered[starts[group] : starts[group + 1]], values[starts[group] :]
@@ -162,6 +166,8 @@ def count_in_groups(
                 distinct[min(count, MAX_LABELS)] = own[i]
                 count += 1
             rising &= i == 0 or run[i] > run[i - 1]
+            if count > most and not rising:
+                break
         n[group], levels[group], rises[group] = present, count, rising
         labels[group] = count <= MAX_LABELS and _are_labels(distinct[:count], present)
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from polars_fsel.core.columns import are_labels, floats, kind_of
+from polars_fsel.core.columns import MAX_LABELS, are_labels, floats, kind_of
+from polars_fsel.core.limits import MAX_GROUPS
 from polars_fsel.core.numerics import Array, read_only
 from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.keys import HeldGroups
@@ -66,8 +67,9 @@ class Summaries(NamedTuple):
             own = cls(*(field[column * len(held) :][: len(held)] for field in found))
             values = read_only(as_numbers(rows, names[column]))
             ordered, dtype = held.each(np.sort, values), rows.column(names[column]).dtype
+            most = MAX_LABELS if kind_of(dtype) == "numeric" else MAX_GROUPS
             count_in_groups(
-                values, ordered, held.starts, own.n, own.levels, own.are_labels, own.rises
+                values, ordered, held.starts, most, own.n, own.levels, own.are_labels, own.rises
             )
             own.rises[:] &= dtype.is_integer()
             if kind_of(dtype) == "numeric":
