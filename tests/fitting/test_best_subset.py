@@ -99,6 +99,20 @@ def test_more_columns_than_rows(rows, columns, most):
     check(result, enumerate_best(df, df.columns[1:], 2, most=most))
 
 
+def test_pairs_of_many_columns_and_a_few_categoricals():
+    rng = np.random.default_rng(0)
+    df = noise(500, 240).with_columns(
+        y=pl.col("x2") + rng.normal(size=500),
+        g=rng.choice(list("abc"), 500),
+        h=rng.choice(list("abcd"), 500),
+    )
+    result = df.fsel.best_subset("y", max_features=2, time_limit=None)
+    others = [name for name in df.columns if name not in ("x2", "y")]
+    pairs = df.fsel.compare("y", [["x2", name] for name in others] + [["g", "h"]])
+    best = pairs.group_by("n_params").agg(pl.col("rss").min()).sort("n_params")
+    assert result.path["rss"][2:].to_list() == approx(best["rss"].to_list())
+
+
 def test_nearly_dependent_powers():
     x = np.linspace(1, 2, 40)
     df = pl.DataFrame({f"p{k}": x**k for k in range(1, 8)}).with_columns(

@@ -70,8 +70,12 @@ class Region(NamedTuple):
             _offer_pairs(best, qr, free, residuals)
             return []
 
-        suspects = np.ones(len(free), bool) if room > 2 else widths >= min(widths.max(), 2)
-        if len(columns) < min(constraints.rank_limit - qr.rank, _MAX_WALK):
+        # The walk bounds by rank, and is slow over many columns if ranks and terms differ. So wide
+        # terms are settled first, where they have few combinations.
+        wide = widths > 1
+        wide_first = len(columns) > 64 and wide.any() and (room <= 4 or wide.sum() <= 6)
+        suspects = wide if wide_first or room == 2 else np.ones(len(free), bool)
+        if not wide_first and len(columns) < min(constraints.rank_limit - qr.rank, _MAX_WALK):
             whole = UpdatableQR(
                 LeastSquaresProblem(
                     qr.rotated[qr.rank :, np.append(columns, -1)],

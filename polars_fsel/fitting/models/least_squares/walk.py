@@ -184,6 +184,8 @@ def _walk(
         fixed, top = state[level, _FIXED] + i, state[level, _TOP]
         fixed_terms = state[level, _FIXED_TERMS] + before
         bound = rss[level] + costs[level, i]
+        if fixed_terms == most:
+            top = min(top, fixed)
         while top >= fixed and not bound <= limits[top]:
             top -= 1
         work += 10
