@@ -149,6 +149,16 @@ def test_a_perfect_fit_ends_the_path():
     assert (result.features, result.exact, result.path.height) == (["x7", "x30"], True, 3)
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_the_runners_up_to_a_perfect_fit(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(30, 2)) @ rng.normal(size=(2, 8)) + 0.1 * rng.normal(size=(30, 8))
+    df = pl.DataFrame(x).with_columns(y=x[:, :4] @ rng.normal(size=4))
+    every = df.fsel.best_subset("y", n_best=5).path
+    quick = df.fsel.best_subset("y", n_best=5, all_sizes=False).path
+    assert sorted(quick["bic"]) == approx(sorted(every["bic"])[:5])
+
+
 def test_the_answer_does_not_depend_on_the_threads(monkeypatch):
     df = noise(200, 31).rename({"x30": "y"}).with_columns(twin=pl.col("x3"))
     paths = []

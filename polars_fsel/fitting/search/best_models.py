@@ -36,6 +36,11 @@ class BestModels:
         self._to_win = np.full(len(self._to_lead), np.inf)
         self._tighten()
 
+    @property
+    def ranks(self) -> int:
+        """How many are of interest. A perfect fit rules out those above its own."""
+        return int(np.count_nonzero(self._to_lead >= 0))
+
     def limits(self, slack: float = 1e-9, floor: float = 0) -> Array:
         """By rank, the deviance above which a model is of no interest, allowing for rounding."""
         return np.asarray(np.minimum(self._to_lead, self._to_win) * (1 + slack) + floor)
@@ -88,7 +93,7 @@ class BestModels:
         """Find by bisection, for each rank, the deviance that ties with the best score so far."""
         if self._criterion is None:
             return
-        pairs = [(d, rank) for rank, found in enumerate(self._found) for d in found.values()]
+        pairs = [(d, rank) for rank in range(self.ranks) for d in self._found[rank].values()]
         if len(pairs) < self._n_best:
             return
         deviance, rank = map(np.array, zip(*pairs, strict=True))

@@ -126,8 +126,7 @@ class BestSubset(Search):
                 unexplored = _explore(unexplored, best, start + limit * _FIRST_SHARE)
             if unexplored and criterion is not None:
                 self._follow_to_optimum(guesses, constraints, criterion)
-                best.aim_at(criterion)
-                choice_proven = not _explore([root], best, deadline)
+                choice_proven = self._prove_choice(root, best, criterion, deadline)
             if unexplored and by_size and (choice_proven or criterion is None):
                 deque(guesses, maxlen=0)
                 best.aim_at(None)
@@ -148,6 +147,18 @@ class BestSubset(Search):
         for terms, deviance, rank in best.of_each_rank() if by_size else best.by_criterion():
             path.append(terms, deviance, rank)
         return path
+
+    def _prove_choice(
+        self, root: Branch, best: BestModels, criterion: CriterionScorer, deadline: float
+    ) -> bool:
+        while True:
+            ranks = best.ranks
+            best.aim_at(criterion)
+            if _explore([root], best, deadline):
+                return False
+            # A perfect fit voids larger models, which may have kept out a runner-up.
+            if self.n_best == 1 or best.ranks == ranks:
+                return True
 
     def _follow_to_optimum(
         self, fits: Iterator[Fit], constraints: Constraints, criterion: CriterionScorer
