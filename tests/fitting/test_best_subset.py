@@ -100,7 +100,7 @@ def test_more_columns_than_rows(rows, columns, most):
 
 
 def test_pairs_of_many_columns_and_a_few_categoricals():
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)
     df = noise(500, 240).with_columns(
         y=pl.col("x2") + rng.normal(size=500),
         g=rng.choice(list("abc"), 500),

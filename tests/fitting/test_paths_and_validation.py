@@ -81,6 +81,20 @@ def test_cv_repeats_the_search_in_each_fold(search):
     assert len(result.features) == expected.argmin()
 
 
+@pytest.mark.parametrize("search", ["best_subset", "lasso", "rfe"])
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_cv_matches_sizes_in_folds_that_lack_a_level(search, family):
+    rng = np.random.default_rng(0)
+    g, x = rng.choice(list("abcde"), 600), rng.normal(size=600)
+    y = rng.poisson(np.exp(2 + 0.3 * x + 0.7 * (g == "a") - (g == "b")))
+    g[:10] = list("QRSTUVWXYZ")
+    df = pl.DataFrame({"x": x, "g": g, "y": y})
+    result = getattr(df.fsel, search)("y", criterion="cv", family=family, folds=5)
+    alone = df.fsel.compare("y", result.path["features"], criteria="cv", family=family, folds=5)
+    assert sorted(result.features) == ["g", "x"]
+    assert sorted(result.path["cv"]) == approx(sorted(alone["cv"]), 1e-5)
+
+
 @pytest.mark.parametrize(
     ("search", "options"),
     [

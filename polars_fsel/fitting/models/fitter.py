@@ -150,6 +150,9 @@ class Fitter(Protocol):
 
     def fit(self, terms: Sequence[int]) -> Fit: ...
 
+    def rank_of(self, terms: Sequence[int]) -> int:
+        """It reads no rows."""
+
     def start(self, terms: Sequence[int], *, testing: bool = False) -> SteppingFit:
         """Only if `testing` does it work out losses on the held-out rows, which costs time."""
 

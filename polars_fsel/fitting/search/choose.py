@@ -11,6 +11,7 @@ from polars_fsel.core.numerics import Array, best_first, first_best
 from polars_fsel.fitting.models.constraints import Constraints
 from polars_fsel.fitting.models.criteria import Criterion, criterion_name, criterion_sign
 from polars_fsel.fitting.models.evaluator import Evaluator
+from polars_fsel.fitting.models.fitter import Fitter
 from polars_fsel.fitting.models.scorers import HeldOutScorer
 from polars_fsel.fitting.search.base import Path, Search
 from polars_fsel.fitting.search.request import SearchRequest
@@ -51,7 +52,7 @@ def choose(evaluator: Evaluator, request: SearchRequest) -> Choice:
         if path.values is not None or scorer is None:
             values = np.array(path.values)
         elif criterion == "cv" and isinstance(scorer, HeldOutScorer):
-            values = _loss_by_size(search, path, constraints, scorer)
+            values = _loss_by_size(search, fitter, path, constraints, scorer)
         else:
             values = scorer.score_models(path.models, np.array(path.deviance), np.array(path.rank))
     if scorer is not None and np.isnan(values[allowed]).all():
@@ -98,7 +99,7 @@ def _criterion_and_constraints(
 
 
 def _loss_by_size(
-    search: Search, path: Path, constraints: Constraints, folds: HeldOutScorer
+    search: Search, whole: Fitter, path: Path, constraints: Constraints, folds: HeldOutScorer
 ) -> Array:
     """Repeat the search in each training fold, and test its best model of at most each size."""
     losses = np.zeros(len(path.models))
@@ -106,12 +107,20 @@ def _loss_by_size(
         own = search.run(fitter, replace(constraints, rank_limit=fitter.rank_limit), folds)
         if own.exact is False:
             path.exact, path.stop_reason = False, "time_limit ran out in a fold"
-        by_rank = np.lexsort((-np.array(own.deviance), np.array(own.rank)))  # The best fit last.
-        places = np.searchsorted(np.array(own.rank)[by_rank], path.rank, "right") - 1
+        ranks = _ranks_on_all_rows(own, fitter, whole)
+        by_rank = np.lexsort((-np.array(own.deviance), ranks))  # The best fit last.
+        places = np.searchsorted(ranks[by_rank], path.rank, "right") - 1
         picks = by_rank[places.clip(0)].tolist() if own.models else []
         tested = {pick: fitter.fit(own.models[pick]).held_out_loss() for pick in set(picks)}
         losses += [tested[pick] for pick in picks] or np.nan
     return losses / folds.weight
+
+
+def _ranks_on_all_rows(path: Path, fold: Fitter, whole: Fitter) -> Array:
+    """A fold that lacks a level has fewer parameters for the same terms."""
+    is_narrower = fold.widths < whole.widths
+    ranks = zip(path.models, path.rank, strict=True)
+    return np.array([whole.rank_of(m) if is_narrower[m].any() else rank for m, rank in ranks], int)
 
 
 def _best(path: Path, values: Array, scale: float) -> int:

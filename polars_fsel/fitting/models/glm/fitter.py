@@ -115,6 +115,9 @@ class Glm:
     def fit(self, terms: Sequence[int]) -> GlmFit:
         return self._as_fit(self._solver.solve(terms), self._linear.fit(terms))
 
+    def rank_of(self, terms: Sequence[int]) -> int:
+        return self._linear.rank_of(terms) * self.family.outputs
+
     def _as_fit(self, solution: Solution, linear: LeastSquaresFit) -> GlmFit:
         return GlmFit(self._solver, lambda: self._held_out, solution, linear)
 

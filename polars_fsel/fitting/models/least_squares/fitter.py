@@ -96,6 +96,9 @@ class LeastSquares:
     def fit(self, terms: Sequence[int]) -> LeastSquaresFit:
         return LeastSquaresFit(self._tested.fit(terms), list(terms))
 
+    def rank_of(self, terms: Sequence[int]) -> int:
+        return self.design.problem.fit(terms).rank
+
     def start(self, terms: Sequence[int], *, testing: bool = False) -> SteppingLeastSquaresFit:
         problem = self._tested if testing else self.design.problem
         return SteppingLeastSquaresFit(UpdatableQR(problem, terms))
