@@ -4,9 +4,12 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Unpack
 
+import numpy as np
+
 from polars_fsel.core.columns import Data, IntoColumn
 from polars_fsel.core.errors import DataError
 from polars_fsel.core.limits import check_square
+from polars_fsel.core.numerics import best_first
 from polars_fsel.fitting.arguments.curves import with_knots
 from polars_fsel.fitting.arguments.descriptions import with_scan_options
 from polars_fsel.fitting.arguments.options import Options, ScanOptions
@@ -104,7 +107,8 @@ def scan_usable(
         return census, replace(products, spec=replace(products.spec, missing="drop")), None
 
     _, complete = scan_products(source.with_census(census), spec.without(unread), splitter, engine)
-    worst = sorted(gaps, key=lambda name: -gaps[name])
+    names = list(gaps)
+    worst = [names[i] for i in best_first(-np.array([*gaps.values()]), 0)]
     if complete.n < products.n / 2:
         shares = ", ".join(f"{name!r} ({gaps[name] / products.weight:.0%})" for name in worst[:8])
         raise DataError(
