@@ -104,3 +104,16 @@ def test_habits_from_scikit_learn_get_advice():
 def test_a_filter_names_the_line_ending_of_a_file_read_as_one_line():
     with pytest.raises(fsel.DataError, match="eol_char"):
         pl.read_csv(b"y,a,b\r1,2,3\r4,5,6").fsel.shortlist("y")
+
+
+@pytest.mark.parametrize(
+    ("call", "advice"),
+    [
+        (lambda df: df.fsel.stepwise("y", cv=5), "`folds=`"),
+        (lambda df: df.select(pl.col("g").fsel.anova_f("h")), "use `chi2`"),
+        (lambda df: df.fsel.validate(df.fsel.fit("y", "a")), 'criteria="cv"'),
+    ],
+)
+def test_a_likely_mistake_is_answered_with_the_call_that_was_meant(call, advice):
+    with pytest.raises(TypeError, match=advice):
+        call(mixed())

@@ -218,7 +218,10 @@ class GroupFolds(FoldColumn):
         with_target = replace(source, complete=(), weights=None, exposure=None)
         groups = scan(with_target, _GroupReducer({column: 2**62}, source.dtypes))[column].values
         if len(groups) < 2:
-            raise DataError(f"folds need at least two groups, and {column!r} has {len(groups)}")
+            raise DataError(
+                f"folds need at least two groups, and {column!r} has {len(groups)} in the rows to "
+                "be divided. To `validate` a search that has folds of its own takes three"
+            )
         return cls(column, groups.sort(), count, seed)
 
     @property

@@ -23,7 +23,7 @@ from polars_fsel.core.columns import (
     with_dtypes,
 )
 from polars_fsel.core.docstrings import documented
-from polars_fsel.core.errors import check_choice
+from polars_fsel.core.errors import ColumnTypeError, check_choice
 from polars_fsel.core.pvalues import f_log_p
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.source import Source
@@ -90,6 +90,12 @@ def anova_f_expr(feature: pl.Expr, target: IntoColumn, *, groups: Side = "auto")
         values, classes = feature, target
         if _feature_is_groups(feature[1], target[1], groups):
             values, classes = target, feature
+        if kind_of(feature[1]) == kind_of(target[1]) == "categorical":
+            names = " and ".join(repr(side.meta.output_name()) for side, _ in (feature, target))
+            raise ColumnTypeError(
+                f"{names} are both categorical, and one must be numeric. For classes against "
+                "classes, use `chi2`. If one holds numbers that were read as text, see `profile`"
+            )
         require_kind(values[0].meta.output_name(), values[1], NUMERIC, "column")
         by_class = values_by_class(values, classes)
         table = by_class.list.eval(pl.element().list.agg(moments))

@@ -56,6 +56,7 @@ class ModelOptions(ScanOptions, total=False):
 # Names that people try, where the nearest in spelling means something else.
 _GUESSES = {
     "group_by": "For a model of each group, run it on each frame of `partition_by`.",
+    "cv": 'Give criterion="cv", and the number of folds as `folds=`.',
     "exclude": "Give `pl.exclude(...)` as the features.",
     "offset": 'For family="poisson", give the column itself, not its log, as `exposure=`.',
 }

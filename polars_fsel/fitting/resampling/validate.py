@@ -112,7 +112,8 @@ def validate(
     if not callable(search):
         raise ArgumentTypeError(
             "`search` must be the result of a search, or a function from a frame to a Selection, "
-            'such as `lambda rows: rows.fsel.shortlist("y")`'
+            'such as `lambda rows: rows.fsel.shortlist("y")`. To cross-validate a fixed model, '
+            'give `fit` criteria="cv"'
         )
     if isinstance(frame, CrossProducts):
         raise ArgumentError("a function needs a frame, not cross-products")
