@@ -21,7 +21,10 @@ class Classes(NamedTuple):
 
 
 def factorize(column: pl.Series) -> Classes:
-    """The values come in order of first appearance, though null may come last."""
+    """The values come in order of first appearance, though null may come last.
+
+    A long column of few values is numbered by their hashes, which are trusted to differ.
+    """
     if column.dtype == pl.String:
         if (hashed := _by_hash(column)) is None:
             return _by_category(column)

@@ -152,7 +152,7 @@ def count_in_groups(
     labels: Array,
     rises: Array,
 ) -> None:
-    """Fill in the first fields of `Summaries`, with levels up to one more than `most`.
+    """Fill in the first fields of `Summaries`, where `levels` may stop one past `most`.
 
     `ordered` has each group's values sorted.
     """

@@ -18,7 +18,8 @@ from polars_fsel.stats.origins import common_origins, fill_origins, ones_and_dev
 from polars_fsel.stats.stacks import means_of
 
 _KEPT = 1e-6  # The least share of a sum of squares that centring may leave.
-_RUN_CELLS = 120_000
+_RUN_CELLS = 120_000  # So many values stay in cache.
+_LEAST_RUN = 2048  # rows. Over fewer, adding up the products costs more than the cache saves.
 
 
 class Correlations(NamedTuple):
@@ -46,6 +47,7 @@ class _Sums:
     own: Array
     """Each column's count, sum and sum of squares on all the rows that have it."""
     origins: Array = field(default_factory=lambda: np.zeros(0))
+    """Only sums that are to be merged or shifted need them."""
 
     @classmethod
     @np.errstate(all="ignore")
@@ -53,7 +55,9 @@ class _Sums:
         """From deviations by (column, row), or a stack of those. It overwrites their gaps."""
         if np.isnan(sums := _total(y)).any():
             # Gaps take several passes, which are faster over runs of rows that stay in cache.
-            runs = np.array_split(y, max(min(y.size // _RUN_CELLS, y.shape[-1] // 2048), 1), -1)
+            runs = np.array_split(
+                y, max(min(y.size // _RUN_CELLS, y.shape[-1] // _LEAST_RUN), 1), -1
+            )
             return reduce(cls.add, (cls._around_gaps(run, lefts, filled) for run in runs))
         n, squares = np.full((1, 1), float(y.shape[-1])), np.vecdot(y, y)
         own = np.array([np.full(sums.shape, y.shape[-1]), sums, squares])
@@ -78,7 +82,7 @@ class _Sums:
         return cls(products(has, has), x, xx, y_sums, yy, products(y, y), own)
 
     def add(self, other: "_Sums") -> "_Sums":
-        """In place. Both must have the same origins."""
+        """In place. Both must be of deviations from the same values."""
         for name in ("n", "x", "xx", "y", "yy", "xy", "own"):
             ours, theirs = getattr(self, name), getattr(other, name)
             in_place = ours if ours.shape == theirs.shape else None

@@ -66,7 +66,7 @@ def with_ranks(
     return pl.DataFrame(every_series(rows) | replaced)
 
 
-def _only(rows: pl.DataFrame, kept: Array, source: Source) -> pl.DataFrame:
+def _with_target_reranked(rows: pl.DataFrame, kept: Array, source: Source) -> pl.DataFrame:
     """Some rows of a table of ranks, with a numeric target ranked again among them."""
     target, own = source.target, rows.filter(kept)
     if target is None or source.is_text(target):
@@ -97,7 +97,7 @@ def ranked(
         runs = [([name for name, mask in masks.items() if mask is None], None)]
         for run, mask in [*runs, *(([name], m) for name, m in masks.items() if m is not None)]:
             rows = ranks.select(list(dict.fromkeys([*run, source.target])) + keys)
-            rows = rows if mask is None else _only(rows, mask, source)
+            rows = rows if mask is None else _with_target_reranked(rows, mask, source)
             yield replace(source.in_memory(rows), features=run, census=census)
 
 

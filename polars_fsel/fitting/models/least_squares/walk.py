@@ -23,7 +23,7 @@ _FREE, _NEXT, _FIXED, _FIXED_TERMS, _TERMS, _TOP, _DROPPED, _FACTORED = range(8)
 # The fields of the factor, for each number of fixed columns. The target is the last column.
 _ROW, _SQUARES, _WITH_TARGET = range(3)
 _SLICE = 3_000_000  # Roughly multiplications between returns to Python: a few milliseconds.
-_FINDS = 256  # Of so many models, only the best of each rank need a stable fit.
+_FINDS = 256  # The most models gathered between returns. Python fits only the best of them.
 
 
 class Finds(NamedTuple):
@@ -140,6 +140,16 @@ def _fix(gram: Array, factor: Array, depth: int, column: int) -> None:
 
 
 @jit
+def _may_gain(factor: Array, columns: Array, gain: float) -> bool:
+    """Whether adding any one of the columns to the fixed ones could lower the RSS by so much."""
+    may = False
+    for column in columns:
+        product = factor[_WITH_TARGET, np.uint64(column)]
+        may |= not product * product < gain * factor[_SQUARES, np.uint64(column)]
+    return may
+
+
+@jit
 def _walk(
     inverse: Array,
     slopes: Array,
@@ -199,15 +209,13 @@ def _walk(
                 _fix(gram, factor, depth - i + j, columns[level, j])
             state[level, _FACTORED] = True
             work += i * depth * width // 4
+        # By the number of free columns that a model keeps, 0 or 1: whether any could do.
         alone = factor[depth, _SQUARES, -1] - rounding
-        one_more_may_do = False
-        if top > fixed:
-            needed = alone - limits[fixed + 1]
-            for j in range(i + 1, m):
-                column = np.uint64(columns[level, j])
-                product = factor[depth, _WITH_TARGET, column]
-                one_more_may_do |= not product * product < needed * factor[depth, _SQUARES, column]
-        may_do = not alone > limits[fixed], one_more_may_do
+        may_do = (
+            not alone > limits[fixed],
+            top > fixed
+            and _may_gain(factor[depth], columns[level, i + 1 : m], alone - limits[fixed + 1]),
+        )
         if top < fixed + 2 and not (may_do[0] or may_do[1]):
             continue
 
