@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -44,5 +45,5 @@ def read_only(values: Array) -> Array:
 
 def slices(sizes: Sequence[int] | Array) -> list[slice]:
     """The positions of each of some runs that lie end to end."""
-    stops = np.cumsum(sizes, dtype=np.intp).tolist()
+    stops = list(accumulate(map(int, sizes)))
     return list(map(slice, [0, *stops], stops))

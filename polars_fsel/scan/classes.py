@@ -76,7 +76,8 @@ def _number(column: pl.Series) -> tuple[Array, Array]:
         if (hashed := _by_hash(column)) is not None:
             return hashed
         column, low, high = column.rank("dense"), 1, len(column)
-    slots = np.subtract(column.fill_null(low).to_numpy(), low, dtype=np.intp)
+    filled = column.fill_null(low) if column.has_nulls() else column
+    slots = np.subtract(filled.to_numpy(), low, dtype=np.intp)
     if column.has_nulls():
         slots[column.is_null().to_numpy()] = high - low + 1
     return _renumber(slots, int(high - low) + 2)

@@ -101,11 +101,9 @@ class ErrorSums:
                 "brier": mse,
                 "accuracy": self.correct / self.weight,
             }
-        row = {
-            name: pl.Series([value], dtype=pl.Float64).fill_nan(None)
-            for name, value in {**metrics, "unseen": self.unseen}.items()
-        }
-        return pl.DataFrame({"n": [self.n], **row}).cast({"unseen": pl.Int64})
+        row = {name: np.array([value], np.float64) for name, value in metrics.items()}
+        unseen = pl.Series([None if np.isnan(self.unseen) else int(self.unseen)], dtype=pl.Int64)
+        return pl.DataFrame({"n": [self.n], **row, "unseen": unseen}, nan_to_null=True)
 
 
 class ErrorReducer(Reducer[ErrorSums, ErrorSums]):

@@ -1,6 +1,7 @@
 """A least-squares fit that terms enter and leave, by orthogonal updates."""
 
 import copy
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -69,10 +70,11 @@ class LeastSquaresProblem:
 
     def fit(self, terms: Sequence[int]) -> "UpdatableQR":
         """The QR decomposition of these terms alone, which it numbers from 0."""
-        columns = np.append(self.columns(terms), -1)
-        own = [np.arange(span.start, span.stop) for span in slices(self.widths[list(terms)])]
+        columns = np.concatenate([self.columns(terms), [len(self.noise) - 1]])
+        every = np.arange(len(columns))
+        own = [every[span] for span in slices(self.widths.take(terms))]
         held = None if self.held is None else self.held[:, columns]
-        whole = np.array_equal(columns[:-1], np.arange(len(self.noise) - 1))
+        whole = len(columns) == len(self.noise) and (columns == every).all()
         alone = LeastSquaresProblem(
             self.matrix if whole else self.matrix[:, columns], self.noise[columns], own, held
         )
@@ -113,13 +115,12 @@ class UpdatableQR:
     def rank(self) -> int:
         return len(self.basis)
 
-    @property
-    def rss(self) -> float:
-        """Exactly 0 for a perfect fit."""
+    def _note_rss(self) -> None:
         residual = self.rotated[self.rank :, -1]
         rss = float(residual @ residual)
         suspect = rss <= self.problem.beyond_doubt[-1] ** 2
-        return 0.0 if suspect and rss <= self.floor() else rss
+        self.rss = 0.0 if suspect and rss <= self.floor() else rss
+        """Exactly 0 for a perfect fit."""
 
     def floor(self) -> float:
         """The RSS that rounding alone could leave."""
@@ -173,6 +174,7 @@ class UpdatableQR:
     def add(self, terms: Sequence[int]) -> None:
         self.terms += terms
         self._enter(self.problem.columns(terms), self.rotated.shape[1])
+        self._note_rss()
 
     def drop(self, term: int) -> None:
         self.terms.remove(term)
@@ -181,6 +183,7 @@ class UpdatableQR:
         again = [column for column in self.basis[first:] + self.aliased if column not in gone]
         self.basis, self.aliased = self.basis[:first], []
         self._enter(np.array(again, np.intp), _PANEL)
+        self._note_rss()
 
     def become(self, terms: Sequence[int]) -> None:
         for term in set(self.terms) - set(terms):
@@ -209,8 +212,9 @@ class UpdatableQR:
     def _reflect(self, column: int) -> None:
         k, normal = self.rank, self.rotated[:, column].copy()
         normal[:k] = 0
-        normal[k] += np.copysign(np.sqrt(normal @ normal), normal[k])
-        scale, products = -2 / (normal @ normal), blas.dgemv(1, self.rotated, normal, trans=1)
+        length = math.sqrt(normal @ normal)
+        pivot = normal[k] = normal[k] + math.copysign(length, normal[k])
+        scale, products = -1 / (length * abs(pivot)), blas.dgemv(1, self.rotated, normal, trans=1)
         blas.dger(scale, normal, products, a=self.rotated, overwrite_a=True)
         self.rotated[k + 1 :, column] = 0
         self.basis.append(column)

@@ -34,6 +34,8 @@ def refuse_series(data: Data, target: IntoColumn, executor: Executor | None) -> 
     dates = [
         n for n, dtype in common_schema(data).items() if isinstance(dtype, pl.Date | pl.Datetime)
     ]
+    if not dates:
+        return
     source = resolve(data, target, cs.by_name(dates), executor=executor)
     if not source.features or source.target is None:
         return
