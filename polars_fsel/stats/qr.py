@@ -115,12 +115,13 @@ class UpdatableQR:
     def rank(self) -> int:
         return len(self.basis)
 
-    def _note_rss(self) -> None:
+    @cached_property
+    def rss(self) -> float:
+        """Exactly 0 for a perfect fit."""
         residual = self.rotated[self.rank :, -1]
         rss = float(residual @ residual)
         suspect = rss <= self.problem.beyond_doubt[-1] ** 2
-        self.rss = 0.0 if suspect and rss <= self.floor() else rss
-        """Exactly 0 for a perfect fit."""
+        return 0.0 if suspect and rss <= self.floor() else rss
 
     def floor(self) -> float:
         """The RSS that rounding alone could leave."""
@@ -174,7 +175,6 @@ class UpdatableQR:
     def add(self, terms: Sequence[int]) -> None:
         self.terms += terms
         self._enter(self.problem.columns(terms), self.rotated.shape[1])
-        self._note_rss()
 
     def drop(self, term: int) -> None:
         self.terms.remove(term)
@@ -183,7 +183,6 @@ class UpdatableQR:
         again = [column for column in self.basis[first:] + self.aliased if column not in gone]
         self.basis, self.aliased = self.basis[:first], []
         self._enter(np.array(again, np.intp), _PANEL)
-        self._note_rss()
 
     def become(self, terms: Sequence[int]) -> None:
         for term in set(self.terms) - set(terms):
@@ -193,6 +192,7 @@ class UpdatableQR:
 
     def _enter(self, columns: Array, width: int) -> None:
         """Take columns into the basis in order, `width` at a time, setting aside aliased ones."""
+        vars(self).pop("rss", None)  # Every move comes through here, and outdates it.
         if len(columns) == 1:  # The usual step of a search, which needs no panels.
             column = int(columns[0])
             (self._reflect if self.independent(columns)[0] else self.aliased.append)(column)
