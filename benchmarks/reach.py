@@ -9,8 +9,8 @@ import polars_fsel
 
 TABLES = {
     "modeldata's cells": [cells()],
-    "independent noise": (regression(1000, p, signals=0) for p in range(60, 100, 10)),
-    "AR(0.8), all weakly relevant": (regression(1000, p, p, 0.8, 10) for p in range(45, 100, 5)),
+    "independent noise": (regression(1000, p, signals=0) for p in range(70, 200, 10)),
+    "AR(0.8), all weakly relevant": (regression(1000, p, p, 0.8, 10) for p in range(50, 100, 5)),
 }
 
 warnings.simplefilter("ignore", polars_fsel.FselWarning)
