@@ -53,8 +53,8 @@ def _by_hash(column: pl.Series) -> tuple[Array, Array] | None:
 
 def number_pairs(major: Array, minor: Array, minors: int) -> tuple[Array, Array]:
     """`_number` for the pairs of two columns' codes, of which the second has `minors`."""
-    pairs = pl.Series(major * minors + minor)
-    return _by_hash(pairs) or _number(pairs)
+    # Many pairs first appear late, which a table of slots is slow to find.
+    return _number(pl.Series(major * minors + minor), prefer_hashes=True)
 
 
 def _by_category(text: pl.Series) -> Classes:
@@ -65,16 +65,17 @@ def _by_category(text: pl.Series) -> Classes:
     return Classes(codes, values.extend_constant(None, int(text.has_nulls())))
 
 
-def _number(column: pl.Series) -> tuple[Array, Array]:
+def _number(column: pl.Series, *, prefer_hashes: bool = False) -> tuple[Array, Array]:
     """Number a column's values by first appearance. Returns the codes, and the first rows."""
     if column.null_count() == len(column):
         return _renumber(np.zeros(len(column), np.intp), 1)
     low, high = 0, np.inf
     if type(column.dtype) in INTEGERS:
         low, high = int(column.min()), int(column.max())  # type: ignore[arg-type]
-    if high - low > max(len(column), 4096):  # Too spread out to index a table by.
-        if (hashed := _by_hash(column)) is not None:
-            return hashed
+    is_spread = high - low > max(len(column), 4096)  # Too much to index a table by.
+    if (is_spread or prefer_hashes) and (hashed := _by_hash(column)) is not None:
+        return hashed
+    if is_spread:
         column, low, high = column.rank("dense"), 1, len(column)
     filled = column.fill_null(low) if column.has_nulls() else column
     slots = np.subtract(filled.to_numpy(), low, dtype=np.intp)
