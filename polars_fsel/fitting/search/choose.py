@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -103,24 +104,20 @@ def _loss_by_size(
 ) -> Array:
     """Repeat the search in each training fold, and test its best model of at most each size."""
     losses = np.zeros(len(path.models))
+    whole_rank = cache(whole.rank_of)  # The folds mostly find the same models.
     for fitter in folds.fitters:
         own = search.run(fitter, replace(constraints, rank_limit=fitter.rank_limit), folds)
         if own.exact is False:
             path.exact, path.stop_reason = False, "time_limit ran out in a fold"
-        ranks = _ranks_on_all_rows(own, fitter, whole)
+        # A fold that lacks a level has fewer parameters for the same terms.
+        is_narrower, sized = fitter.widths < whole.widths, zip(own.models, own.rank, strict=True)
+        ranks = np.array([whole_rank(tuple(m)) if is_narrower[m].any() else r for m, r in sized])
         by_rank = np.lexsort((-np.array(own.deviance), ranks))  # The best fit last.
         places = np.searchsorted(ranks[by_rank], path.rank, "right") - 1
         picks = by_rank[places.clip(0)].tolist() if own.models else []
         tested = {pick: fitter.fit(own.models[pick]).held_out_loss() for pick in set(picks)}
         losses += [tested[pick] for pick in picks] or np.nan
     return losses / folds.weight
-
-
-def _ranks_on_all_rows(path: Path, fold: Fitter, whole: Fitter) -> Array:
-    """A fold that lacks a level has fewer parameters for the same terms."""
-    is_narrower = fold.widths < whole.widths
-    ranks = zip(path.models, path.rank, strict=True)
-    return np.array([whole.rank_of(m) if is_narrower[m].any() else rank for m, rank in ranks], int)
 
 
 def _best(path: Path, values: Array, scale: float) -> int:
