@@ -11,6 +11,8 @@ from polars_fsel.fitting.models.constraints import Constraints
 from polars_fsel.fitting.models.fitter import Fit, Fitter
 from polars_fsel.fitting.models.scorers import CriterionScorer
 
+_SLACK = 1e-9  # The share by which a deviance may pass a limit, and still tie.
+
 Found: TypeAlias = tuple[tuple[int, ...], float, int]
 """A model's terms, deviance and rank."""
 
@@ -41,7 +43,7 @@ class BestModels:
         """How many are of interest. A perfect fit rules out those above its own."""
         return int(np.count_nonzero(self._to_lead >= 0))
 
-    def limits(self, slack: float = 1e-9, floor: float = 0) -> Array:
+    def limits(self, slack: float = _SLACK, floor: float = 0) -> Array:
         """By rank, the deviance above which a model is of no interest, allowing for rounding."""
         return np.asarray(np.minimum(self._to_lead, self._to_win) * (1 + slack) + floor)
 
@@ -58,13 +60,13 @@ class BestModels:
         deviance, rank = fit.deviance, fit.rank
         with self._lock:
             self._offered.add(model)
-            if redundant or not deviance <= self._to_lead[rank] * (1 + 1e-9):
+            if redundant or not deviance <= self._to_lead[rank] * (1 + _SLACK):
                 return
             self._found[rank][model] = deviance
             if len(self._found[rank]) >= self._n_best:
                 found = self._found[rank]
                 lead = self._to_lead[rank] = sorted(found.values())[self._n_best - 1]
-                self._found[rank] = {m: d for m, d in found.items() if d <= lead * (1 + 1e-9)}
+                self._found[rank] = {m: d for m, d in found.items() if d <= lead * (1 + _SLACK)}
             if deviance == 0:  # Nothing larger can improve on a perfect fit.
                 self._to_lead[rank + 1 :] = -np.inf
             if deviance <= self._to_win[rank]:
@@ -73,8 +75,8 @@ class BestModels:
     def of_each_rank(self) -> list[Found]:
         """By rank, and then best first. Ties go to fewer, earlier terms."""
         best = []
-        for rank, found in enumerate(self._found):
-            if found and self._to_lead[rank] >= 0:
+        for rank, found in enumerate(self._found[: self.ranks]):
+            if found:
                 models = sorted(found, key=lambda model: (len(model), model))
                 order = best_first(np.array([found[m] for m in models]), 0) if models[1:] else [0]
                 best += [(models[i], found[models[i]], rank) for i in order[: self._n_best]]
