@@ -5,7 +5,6 @@
 Each job runs in a process of its own. The R peers need `Rscript` on the PATH.
 """
 
-import math
 from functools import partial
 
 import numpy as np
@@ -38,7 +37,7 @@ def fit():
     def scikit_learn():
         from sklearn.linear_model import LogisticRegression
 
-        model = LogisticRegression(C=math.inf, solver="newton-cholesky")
+        model = LogisticRegression(alpha=0, solver="newton-cholesky")
         return best_time(lambda: model.fit(x, y).coef_[0])
 
     def glum():

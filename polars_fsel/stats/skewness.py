@@ -39,7 +39,7 @@ class _SkewnessReducer(ColumnReducer[Array]):
         values = floats(batch.column(name))
         kept = slice(None) if (has_value := present(batch.column(name))) is None else has_value
         codes: Array | int = 0
-        total: Callable[[Array], Array] = partial(np.sum, keepdims=True)
+        total: Callable[[Array], Array] = partial(np.add.reduce, keepdims=True)
         if self._groups is not None:
             codes = self._groups.numbers(batch)[kept]
             total = partial(np.bincount, codes, minlength=self._count)

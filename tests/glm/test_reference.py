@@ -216,7 +216,7 @@ def test_classes_that_are_only_just_not_separated():
     df = pl.DataFrame(x).with_columns(y=pl.Series(y).cast(str))
     chosen = df.fsel.lasso("y")
     x = df[chosen.columns].to_numpy()
-    weakly_penalised = LogisticRegression(C=100, solver="newton-cholesky").fit(x, y)
+    weakly_penalised = LogisticRegression(alpha=0.01, solver="newton-cholesky").fit(x, y)
     theirs = 2 * log_loss(y, weakly_penalised.predict_proba(x), normalize=False)
     assert 0 < chosen.model.deviance < theirs
     assert chosen.model.score(df)["accuracy"].item() > 0.97
