@@ -29,7 +29,7 @@ class _Method:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
 
-    def __get__(self, namespace: "_Namespace | None", owner: type) -> Callable[..., Any]:
+    def __get__(self, namespace: _Namespace | None, owner: type) -> Callable[..., Any]:
         return (
             self._function if namespace is None else MethodType(self._function, namespace._subject)
         )

@@ -1,8 +1,7 @@
 """Which kind a column is, and what is missing from it: decided here, once."""
 
 from collections.abc import Callable, Iterable, Sequence
-from itertools import chain
-from typing import Literal, TypeAlias, TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
 import polars as pl
@@ -11,16 +10,16 @@ import polars.selectors as cs
 from polars_fsel.core.errors import ColumnTypeError, check_choice
 from polars_fsel.core.numerics import Array
 
-Frame: TypeAlias = pl.DataFrame | pl.LazyFrame
+type Frame = pl.DataFrame | pl.LazyFrame
 FrameT = TypeVar("FrameT", pl.DataFrame, pl.LazyFrame)
-Data: TypeAlias = Frame | Sequence[Frame]
+type Data = Frame | Sequence[Frame]
 """A frame, or the parts of one."""
 DataT = TypeVar("DataT", pl.DataFrame, pl.LazyFrame, list[pl.DataFrame], list[pl.LazyFrame])
-IntoColumn: TypeAlias = str | pl.Expr
-IntoColumns: TypeAlias = IntoColumn | Iterable[IntoColumn]
-Kind: TypeAlias = Literal["numeric", "categorical"]
-Missing: TypeAlias = Literal["indicator", "drop"]
-Typed: TypeAlias = tuple[pl.Expr, pl.DataType]
+type IntoColumn = str | pl.Expr
+type IntoColumns = IntoColumn | Iterable[IntoColumn]
+type Kind = Literal["numeric", "categorical"]
+type Missing = Literal["indicator", "drop"]
+type Typed = tuple[pl.Expr, pl.DataType]
 
 NUMERIC: tuple[Kind, ...] = ("numeric",)
 ANY_KIND: tuple[Kind, ...] = ("numeric", "categorical")
@@ -90,8 +89,8 @@ def col(name: str) -> pl.Expr:
 
 def roots_of(columns: Iterable[IntoColumn]) -> list[str]:
     """The columns of a frame that these names and expressions read, each once."""
-    roots = ([c] if isinstance(c, str) else c.meta.root_names() for c in columns)
-    return list(dict.fromkeys(chain.from_iterable(roots)))
+    roots = (*([c] if isinstance(c, str) else c.meta.root_names()) for c in columns)
+    return list(dict.fromkeys(roots))
 
 
 def series(batch: pl.DataFrame, name: str) -> pl.Series:
@@ -101,7 +100,7 @@ def series(batch: pl.DataFrame, name: str) -> pl.Series:
 
 def every_series(batch: pl.DataFrame) -> dict[str, pl.Series]:
     names = batch.columns
-    return dict(zip(names, map(_anonymous, names, batch.get_columns()), strict=True))
+    return dict(zip(names, map(_anonymous, names, batch.get_columns(), strict=True), strict=True))
 
 
 def _anonymous(name: str, column: pl.Series) -> pl.Series:

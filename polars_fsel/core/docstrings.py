@@ -4,9 +4,6 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from inspect import cleandoc, signature
 from textwrap import fill
-from typing import TypeVar
-
-F = TypeVar("F", bound=Callable[..., object])
 
 _SECTION = "Parameters\n----------\n"
 _SHARED = {
@@ -27,7 +24,7 @@ _SHARED = {
 }
 
 
-def documented(
+def documented[F: Callable[..., object]](
     shared: Mapping[str, str] | None = None, keywords: Iterable[str] = ()
 ) -> Callable[[F], F]:
     """List every parameter, and the `keywords` that `**options` takes, in order.

@@ -1,14 +1,12 @@
 """Compiling with Numba. Modules that import this one are themselves imported on first use."""
 
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import cast
 
 import numba
 
-F = TypeVar("F", bound=Callable[..., object])
 
-
-def jit(function: F, **more: object) -> F:
+def jit[F: Callable[..., object]](function: F, **more: object) -> F:
     options = {"nogil": True, "error_model": "numpy", **more}
     try:
         return cast(F, numba.njit(cache=True, **options)(function))
@@ -16,6 +14,6 @@ def jit(function: F, **more: object) -> F:
         return cast(F, numba.njit(**options)(function))
 
 
-def jit_sums(function: F) -> F:
+def jit_sums[F: Callable[..., object]](function: F) -> F:
     """`jit`, free to add in any order, so that sums use the processor's vectors."""
     return jit(function, fastmath={"reassoc", "contract"})

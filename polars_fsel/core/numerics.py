@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from itertools import accumulate
-from typing import Any, TypeAlias
+from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 
 EPSILON = float(np.finfo(np.float64).eps)
 TIE = 1e-11  # Values closer than this, relatively, differ by rounding alone.
@@ -45,5 +45,4 @@ def read_only(values: Array) -> Array:
 
 def slices(sizes: Sequence[int] | Array) -> list[slice]:
     """The positions of each of some runs that lie end to end."""
-    stops = list(accumulate(map(int, sizes)))
-    return list(map(slice, [0, *stops], stops))
+    return [slice(*ends) for ends in pairwise(accumulate(map(int, sizes), initial=0))]

@@ -42,7 +42,7 @@ def measures(
     counts: bool | None,
     adjusted: bool,
     k: int = 1,
-) -> "Linear | Information":
+) -> Linear | Information:
     """Counts or correlations, as asked; or if `counts` is None, counts only if text needs them.
 
     Counts see less in a number than correlations do. So text that is set aside does not change the

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import Executor
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -24,9 +24,7 @@ from polars_fsel.stats.task import Task, check_task
 from polars_fsel.tables.builder import CONSTANT, CONSTANT_TARGET, TOO_FEW
 from polars_fsel.tables.run import Score
 
-ScreenMethod: TypeAlias = Literal[
-    "rank", "r2", "anova_f", "chi2", "mutual_info", "information_gain"
-]
+type ScreenMethod = Literal["rank", "r2", "anova_f", "chi2", "mutual_info", "information_gain"]
 
 # Each method's table, and the column that `threshold` applies to.
 _METHODS: dict[str, tuple[Callable[..., Score], str]] = {

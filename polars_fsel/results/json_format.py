@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import polars as pl
 
@@ -37,8 +37,7 @@ _TYPES: dict[str, Any] = {
 }
 _FAMILIES = {family.name: family for family in (Gaussian, Binomial, Multinomial, Poisson)}
 
-Json: TypeAlias = dict[str, Any]
-T = TypeVar("T")
+type Json = dict[str, Any]
 
 
 def _digest(content: Json) -> str:
@@ -63,7 +62,7 @@ def write_document(path: str | os.PathLike[str], kind: str, content: Json) -> No
         file.write(text.encode() + b"\n")
 
 
-def read_document(path: str | os.PathLike[str], readers: Mapping[str, Callable[[Json], T]]) -> T:
+def read_document[T](path: str | os.PathLike[str], readers: Mapping[str, Callable[[Json], T]]) -> T:
     """`readers` makes an object from the content of each kind."""
     name, text = repr(os.fspath(path)), Path(path).expanduser().read_bytes()
     try:

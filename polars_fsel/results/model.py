@@ -253,7 +253,7 @@ class LinearModel(Summarised):
         }
 
     @classmethod
-    def _from_json(cls, stored: Json) -> "LinearModel":
+    def _from_json(cls, stored: Json) -> LinearModel:
         return cls(
             **{name: stored[name.lstrip("_")] for name in _PLAIN_FIELDS},
             **{name: table_from_json(stored[name]) for name in _TABLES},  # type: ignore[arg-type]
@@ -302,7 +302,7 @@ class LinearModel(Summarised):
             t.insert_column(0, c.alias("class")) for t, c in zip(tables, classes, strict=True)
         )
 
-    def plot(self, term: str) -> "alt.TopLevelMixin":
+    def plot(self, term: str) -> alt.TopLevelMixin:
         """An Altair chart of `effect(term)`."""
         from polars_fsel.results.charts import effect_chart
 

@@ -108,7 +108,7 @@ class Selection(Summarised):
             frame = frame.with_columns(e.alias(name) for name, e in self._added.items())
         return frame.drop(cs.by_name([name for name in schema if name in unchosen]))
 
-    def plot(self, kind: Literal["path", "inclusion", "cp"] = "path") -> "alt.TopLevelMixin":
+    def plot(self, kind: Literal["path", "inclusion", "cp"] = "path") -> alt.TopLevelMixin:
         """An Altair chart: the criterion along the path, which terms each model has, or Cp."""
         from polars_fsel.results.charts import path_chart
 

@@ -33,7 +33,7 @@ class Validation(Summarised):
     """Why there is no loss, if there is none."""
     _timing: str = ""
 
-    def plot(self) -> "alt.TopLevelMixin":
+    def plot(self) -> alt.TopLevelMixin:
         """An Altair chart of how often each feature was chosen."""
         from polars_fsel.results.charts import scores
 

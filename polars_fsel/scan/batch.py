@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import polars as pl
@@ -11,8 +11,6 @@ import polars as pl
 from polars_fsel.core.columns import col, floats, kind_of, series
 from polars_fsel.core.numerics import Array
 from polars_fsel.scan.classes import Classes, factorize, number_pairs
-
-T = TypeVar("T")
 
 _FEW_CLASSES = 150
 
@@ -41,7 +39,7 @@ class Batch:
         self._shared: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, threading.Lock] = {}
 
-    def __reduce__(self) -> tuple[type["Batch"], tuple[pl.DataFrame, int]]:
+    def __reduce__(self) -> tuple[type[Batch], tuple[pl.DataFrame, int]]:
         return Batch, (self.rows, self.start)
 
     @property
@@ -49,11 +47,11 @@ class Batch:
         return self._rows if self._parent is None else self.shared("rows", self._gather)
 
     @property
-    def unfiltered(self) -> "Batch":
+    def unfiltered(self) -> Batch:
         """The rows as they were read, with those that the call cannot use."""
         return self._parent if self.usable is not None and self._parent is not None else self
 
-    def keep_usable(self, mask: Array) -> "Batch":
+    def keep_usable(self, mask: Array) -> Batch:
         child = self.take(mask)
         child.start, child.usable = self.start, mask
         return child
@@ -65,7 +63,7 @@ class Batch:
         rows = self.rows
         return rows if rows.columns == names else rows[list(names)]
 
-    def take(self, index: Array | slice, *, inherit_classes: bool = False) -> "Batch":
+    def take(self, index: Array | slice, *, inherit_classes: bool = False) -> Batch:
         """The rows in a slice, a mask or an array of positions. They are gathered on first use.
 
         With `inherit_classes`, a column of few classes lists all of this batch's, present or not.
@@ -79,7 +77,7 @@ class Batch:
             child.height = int(np.count_nonzero(index)) if index.dtype == bool else len(index)
         return child
 
-    def pieces(self, rows: int) -> list["Batch"]:
+    def pieces(self, rows: int) -> list[Batch]:
         """Equal runs of about so many rows."""
         count = max(round(self.height / rows), 1)
         if count == 1:
@@ -88,12 +86,12 @@ class Batch:
         starts = range(0, self.height, step)
         return [self.take(slice(start, start + step), inherit_classes=True) for start in starts]
 
-    def blas_pieces(self, width: int) -> list["Batch"]:
+    def blas_pieces(self, width: int) -> list[Batch]:
         """Runs of rows to hand BLAS: few enough to stay in cache, where that is possible."""
         rows = min(max(1_000_000 // max(width, 1), 2048), 50_000)
         return (self._with_nan() if self.height > max(rows, 20_000) else self).pieces(rows)
 
-    def _with_nan(self) -> "Batch":
+    def _with_nan(self) -> Batch:
         """The same, with NaN for null in floats, which Polars then hands to NumPy far faster."""
         floats_ = (c for c in self.rows.get_columns() if c.has_nulls() and c.dtype.is_float())
         if not (filled := [col(column.name).fill_null(np.nan) for column in floats_]):
@@ -108,7 +106,7 @@ class Batch:
     def keys(self, names: Sequence[str]) -> Keys:
         return self.shared(("keys", *names), partial(self._keys, names))
 
-    def shared(self, key: Hashable, compute: Callable[[], T]) -> T:
+    def shared[T](self, key: Hashable, compute: Callable[[], T]) -> T:
         """`compute()`, once for all who ask by this key."""
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._shared:

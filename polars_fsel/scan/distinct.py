@@ -18,7 +18,7 @@ class Distinct:
         self._waiting: list[pl.Series] = []
 
     @classmethod
-    def of(cls, column: pl.Series, most: int) -> "Distinct":
+    def of(cls, column: pl.Series, most: int) -> Distinct:
         """The values of a column that are not missing."""
         if most < 1000 < len(column):  # Most numbers pass a small limit in their first rows.
             early = cls.of(column[:1000], most)
@@ -35,7 +35,7 @@ class Distinct:
     def is_full(self) -> bool:
         return len(self._known) > self.most
 
-    def merge(self, later: "Distinct") -> "Distinct":
+    def merge(self, later: Distinct) -> Distinct:
         if not self.is_full:
             self._waiting.append(later.values)
             # Waiting until there is as much again keeps the work linear in the rows.

@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, chain, islice
-from typing import Any, TypeVar
+from typing import Any
 
 import polars as pl
 import polars.selectors as cs
@@ -22,15 +22,12 @@ from polars_fsel.scan.source import Source
 from polars_fsel.scan.streaming import stream
 from polars_fsel.scan.threads import drain, one_blas_thread, threaded
 
-S = TypeVar("S")
-R = TypeVar("R")
-
 BATCH_ROWS = 100_000  # About a Parquet row group, as Polars writes them.
 BATCH_CELLS = 10_000_000
 _THREADED_CELLS = 200_000  # Less work than this does not repay starting threads.
 
 
-def scan(source: Source, reducer: Reducer[S, R]) -> R:
+def scan[S, R](source: Source, reducer: Reducer[S, R]) -> R:
     """Reduce the source's usable rows. Only states come back from an executor."""
     offsets = part_offsets(source, reducer.needs_positions)
     with closing(each_part(source, partial(_reduce_part, reducer), offsets)) as states:
@@ -40,7 +37,7 @@ def scan(source: Source, reducer: Reducer[S, R]) -> R:
     return reducer.finish(total)
 
 
-def scan_with_census(
+def scan_with_census[S, R](
     source: Source,
     reducer: Reducer[S, R],
     *,
@@ -67,9 +64,9 @@ def scan_with_census(
     return census, result
 
 
-def each_part(
+def each_part[R](
     source: Source, work: Callable[[Source, int], R], offsets: Sequence[int]
-) -> Generator[R, None, None]:
+) -> Generator[R]:
     """`work(part, offset)` for each part, as a source of its own, on the source's executor."""
     alone = [replace(source, parts=(part,), executor=None, census=None) for part in source.parts]
     tasks = [partial(work, *arguments) for arguments in zip(alone, offsets, strict=True)]
@@ -108,7 +105,7 @@ def _height(frame: Frame) -> int:
         return int(frame.select(ones.sum()).collect().item())
 
 
-def _reduce_part(reducer: Reducer[S, Any], part: Source, offset: int) -> S:
+def _reduce_part[S](reducer: Reducer[S, Any], part: Source, offset: int) -> S:
     total = reducer.empty()
 
     def merge(later: S) -> None:
@@ -133,7 +130,7 @@ def _reduce_part(reducer: Reducer[S, Any], part: Source, offset: int) -> S:
     return total
 
 
-def _batches(part: Source, reducer: Reducer[S, Any], start: int) -> Generator[Batch, None, None]:
+def _batches[S](part: Source, reducer: Reducer[S, Any], start: int) -> Generator[Batch]:
     (frame,), names = part.parts, list(dict.fromkeys([*reducer.columns, *part.required]))
     if not reducer.columns:
         return

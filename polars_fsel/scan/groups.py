@@ -37,7 +37,7 @@ def with_groups(source: Source, *, refuse_totals: bool = True) -> Source:
 
 def each_group(
     source: Source, *, together: bool, wanted: Array | None = None
-) -> Generator[tuple[Array, Source], None, None]:
+) -> Generator[tuple[Array, Source]]:
     """A group's number, and a source of its rows that has the census of the whole.
 
     Small groups are collected, as many at a time as fit in memory. A large one streams alone.

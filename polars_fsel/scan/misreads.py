@@ -41,7 +41,7 @@ class Spellings(NamedTuple):
     strays: list[str]
 
     @classmethod
-    def of(cls, distinct: pl.Series) -> "Spellings":
+    def of(cls, distinct: pl.Series) -> Spellings:
         if len(distinct) > 2 * _MOST_KEPT:  # Too many to go through in Python.
             plain = distinct.str.contains(_PLAIN)
             return cls(*(distinct.filter(rows)[:_MOST_KEPT].to_list() for rows in (plain, ~plain)))
@@ -50,7 +50,7 @@ class Spellings(NamedTuple):
         strays = [value for value in values if not _is_plain(value)] if numbers else values
         return cls(numbers[:_MOST_KEPT], strays[:_MOST_KEPT])
 
-    def merge(self, later: "Spellings") -> "Spellings":
+    def merge(self, later: Spellings) -> Spellings:
         both = zip(self, later, strict=True)
         return Spellings(*(list(dict.fromkeys(a + b))[:_MOST_KEPT] for a, b in both))
 

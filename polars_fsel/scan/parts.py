@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import polars as pl
 
@@ -13,9 +13,6 @@ from polars_fsel.core.arguments import not_found, schema_of
 from polars_fsel.core.columns import Data, Frame, col, kind_of
 from polars_fsel.core.errors import ArgumentError, ColumnTypeError, DataError, FselError
 from polars_fsel.scan.progress import progress
-
-R = TypeVar("R")
-D = TypeVar("D", bound=Data)
 
 _IMPORTED_BY = os.getpid()
 
@@ -28,7 +25,7 @@ def parts_of(data: Data) -> list[Frame]:
     return list(data)
 
 
-def map_parts(data: D, change: Callable[[Any], Any]) -> D:
+def map_parts[D: Data](data: D, change: Callable[[Any], Any]) -> D:
     """A changed frame for a frame, and a list of changed parts for parts."""
     return cast(D, list(map(change, data)) if isinstance(data, list | tuple) else change(data))
 
@@ -75,7 +72,7 @@ def conform(part: Frame, schema: Mapping[str, pl.DataType]) -> Frame:
     return part.with_columns(casts) if casts else part
 
 
-def conformed(data: D) -> D:
+def conformed[D: Data](data: D) -> D:
     """Parts with their common types, in each column that has one."""
     schema = common_schema(data)
 
@@ -99,9 +96,7 @@ def _supertype(a: pl.DataType, b: pl.DataType) -> pl.DataType | None:
     return None
 
 
-def run_each(
-    tasks: Sequence[Callable[[], R]], executor: Executor | None
-) -> Generator[R, None, None]:
+def run_each[R](tasks: Sequence[Callable[[], R]], executor: Executor | None) -> Generator[R]:
     """The results of one task a part, in order. Closing it cancels those that have not begun."""
     if executor is None:
         for index, task in enumerate(tasks):

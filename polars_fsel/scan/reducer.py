@@ -6,20 +6,16 @@ A state must pickle, and be keyed by the data's values, so that one made on anot
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import chain
-from typing import Any, Generic, TypeAlias, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
 from polars_fsel.scan.batch import Batch
 
-State = TypeVar("State")
-Result = TypeVar("Result")
-
 _TASK_CELLS = 500_000
 
 
-class Reducer(ABC, Generic[State, Result]):
+class Reducer[State, Result](ABC):
     columns: Sequence[str]
     """Those that it reads."""
     needs_positions = False
@@ -53,7 +49,7 @@ class Reducer(ABC, Generic[State, Result]):
         return False
 
 
-class TaskReducer(Reducer[State, Result]):
+class TaskReducer[State, Result](Reducer[State, Result]):
     """A reducer that divides each batch itself."""
 
     @abstractmethod
@@ -69,7 +65,7 @@ class TaskReducer(Reducer[State, Result]):
         return total
 
 
-class ColumnReducer(TaskReducer[dict[str, State], dict[str, State]]):
+class ColumnReducer[State](TaskReducer[dict[str, State], dict[str, State]]):
     """A statistic of each of some columns. Runs of columns go to separate threads."""
 
     def __init__(self, names: Sequence[str], also: Sequence[str] = ()) -> None:
@@ -124,7 +120,7 @@ class Together(TaskReducer[dict[int, Any], list[Any]]):
         self.reducers = reducers
         # The widest comes first, and so usually finds the batch's columns in its own order.
         widest_first = sorted(reducers, key=lambda reducer: -len(reducer.columns))
-        self.columns = list(chain.from_iterable(reducer.columns for reducer in widest_first))
+        self.columns = [*reducer.columns for reducer in widest_first]
         self.needs_positions = any(reducer.needs_positions for reducer in reducers)
         self.is_fast = all(reducer.is_fast or not reducer.columns for reducer in reducers)
         self.whole_frames = any(reducer.whole_frames for reducer in reducers)
@@ -149,11 +145,11 @@ class Together(TaskReducer[dict[int, Any], list[Any]]):
         return all(reducer.is_settled(total[p]) for p, reducer in enumerate(self.reducers))
 
 
-def keyed(key: Result, task: Callable[[], State]) -> dict[Result, State]:
+def keyed[Result, State](key: Result, task: Callable[[], State]) -> dict[Result, State]:
     return {key: task()}
 
 
-Sums: TypeAlias = tuple[Any, ...]
+type Sums = tuple[Any, ...]
 """A state of numbers or arrays, which merge by adding."""
 
 

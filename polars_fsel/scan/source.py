@@ -68,7 +68,7 @@ class Source:
     groups: Groups | None = None
     """Those of `group_by`, once they have been found."""
 
-    def with_census(self, census: Census) -> "Source":
+    def with_census(self, census: Census) -> Source:
         """The same, for further scans that need not take the census again.
 
         Integers too long for Float64 are measured from their first value, which no score notices.
@@ -83,12 +83,12 @@ class Source:
         source = self.map_parts(lambda part: part.with_columns(moved))
         return replace(source, dtypes=dtypes, census=census)
 
-    def map_parts(self, change: Callable[[Frame], Frame]) -> "Source":
+    def map_parts(self, change: Callable[[Frame], Frame]) -> Source:
         return replace(self, parts=tuple(map(change, self.parts)))
 
     def with_expressions(
         self, data: Data, expressions: Sequence[pl.Expr]
-    ) -> tuple["Source", list[str]]:
+    ) -> tuple[Source, list[str]]:
         """The source with more expressions on the user's own `data`, and their names."""
         names = [unused_name(f"added {i}", self.dtypes) for i in range(len(expressions))]
         added = self.computed | dict(zip(names, expressions, strict=True))
@@ -98,7 +98,7 @@ class Source:
         ]
         return replace(self, parts=tuple(parts)), names
 
-    def in_memory(self, rows: pl.DataFrame) -> "Source":
+    def in_memory(self, rows: pl.DataFrame) -> Source:
         """The same call on rows that have been collected from it."""
         dtypes = self.dtypes | schema_of(rows)
         return replace(self, parts=(rows,), dtypes=dtypes, executor=None)

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -20,9 +20,6 @@ from polars_fsel.scan.driver import scan
 from polars_fsel.scan.reducer import Reducer, TaskReducer, keyed
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.strata import Strata
-
-S = TypeVar("S")
-R = TypeVar("R")
 
 DEFAULT_FOLDS = 10
 HELD_OUT = "\0held"  # The label of a held-out share.
@@ -81,7 +78,7 @@ class Splitter:
         """Each row's block, from `columns`, or its position among the usable rows."""
         return pl.lit("all")
 
-    def stratified(self, strata: Strata) -> "Splitter":
+    def stratified(self, strata: Strata) -> Splitter:
         """The same, with each class dealt evenly, if rows are dealt by position."""
         return self
 
@@ -97,7 +94,7 @@ class Splitter:
             for i in range(count)
         ]
 
-    def for_each_split(self, blocks: Sequence[str], work: Callable[[Split], R]) -> list[R]:
+    def for_each_split[R](self, blocks: Sequence[str], work: Callable[[Split], R]) -> list[R]:
         """A split whose training rows teach nothing is an error that names it."""
         results = []
         for split in self.splits(blocks):
@@ -182,7 +179,7 @@ class NumberedFolds(Splitter):
         turns = np.arange(len(self.order)) % self.count
         return position.replace_strict(self.order, turns, default=folds)
 
-    def stratified(self, strata: Strata) -> "NumberedFolds":
+    def stratified(self, strata: Strata) -> NumberedFolds:
         return replace(self, order=strata.order(self.seed))
 
 
@@ -213,7 +210,7 @@ class GroupFolds(FoldColumn):
     seed: int
 
     @classmethod
-    def of(cls, source: Source, column: str, count: int, seed: int) -> "GroupFolds":
+    def of(cls, source: Source, column: str, count: int, seed: int) -> GroupFolds:
         """One scan, to find the groups that have a target."""
         with_target = replace(source, complete=(), weights=None, exposure=None)
         groups = scan(with_target, _GroupReducer({column: 2**62}, source.dtypes))[column].values
@@ -277,14 +274,14 @@ class HeldOutShare(Splitter):
         held = in_share(position, self.share, self.seed)
         return pl.when(held).then(pl.lit(HELD_OUT)).otherwise(fold)
 
-    def stratified(self, strata: Strata) -> "HeldOutShare":
+    def stratified(self, strata: Strata) -> HeldOutShare:
         return replace(self, folds=self.folds.stratified(strata), order=strata.order(self.seed))
 
     def splits(self, blocks: Sequence[str]) -> list[Split]:
         return self.folds.splits(blocks)
 
 
-class ByBlock(TaskReducer[dict[str, S], dict[str, R]]):
+class ByBlock[S, R](TaskReducer[dict[str, S], dict[str, R]]):
     """A reducer on the usable rows of each block, in order of the labels. It gets no positions."""
 
     def __init__(self, splitter: Splitter, reducer: Reducer[S, R]) -> None:

@@ -22,7 +22,7 @@ class Strata(NamedTuple):
     positions: dict[object, Array]
 
     @classmethod
-    def of(cls, source: Source, *, with_positions: bool) -> "Strata":
+    def of(cls, source: Source, *, with_positions: bool) -> Strata:
         """One scan of the target."""
         assert source.target is not None
         return scan(source, _StrataReducer(source.target, _MOST_DEALT * with_positions))

@@ -7,14 +7,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from functools import cache
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import Any
 
 import polars as pl
 import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the controller looks)
 from threadpoolctl import ThreadpoolController
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _blas_holder = threading.RLock()
 
@@ -53,7 +50,7 @@ def few_blas_threads(cells: int) -> AbstractContextManager[object]:
     return one_blas_thread() if cells < 1_000_000 else nullcontext()
 
 
-def threaded(
+def threaded[T, R](
     function: Callable[[T], R], items: Iterable[T], consume: Callable[[R], object]
 ) -> None:
     """Call `consume(function(item))` for each item, the inner call on a pool of threads.
@@ -81,13 +78,13 @@ def threaded(
                 consume(pending.popleft().result())
 
 
-def drain(items: list[T]) -> Iterator[T]:
+def drain[T](items: list[T]) -> Iterator[T]:
     """Empty the list as its items are used, so that each is freed."""
     while items:
         yield items.pop(0)
 
 
-def per_column(function: Callable[[T], R], columns: Sequence[T], rows: int) -> list[R]:
+def per_column[T, R](function: Callable[[T], R], columns: Sequence[T], rows: int) -> list[R]:
     """Map over columns, on threads where they are long enough to repay the handover."""
     if rows < 20_000:
         return [function(column) for column in columns]

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from itertools import chain
-from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -21,7 +20,7 @@ from polars_fsel.scan.reducer import Reducer
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.splitters import HELD_OUT, Split, Splitter
 
-Gap: TypeAlias = int | str | timedelta
+type Gap = int | str | timedelta
 
 TIME_ORDER = "time order "  # How their rule begins.
 _CUT_ROWS = 1_000_000  # Of more rows than this, evenly spaced ones place the cuts.
@@ -45,7 +44,7 @@ class TimeFolds(Splitter):
     @classmethod
     def of(
         cls, source: Source, column: str, folds: int, share: float | None, gap: Gap
-    ) -> "TimeFolds":
+    ) -> TimeFolds:
         """Each of the `folds`, if any, tests an equal share of the rows; one more share starts the
         training. It reads the column once, and again for a gap in rows."""
         stride = max(-(-count_rows(source) // _CUT_ROWS), 1)
@@ -82,7 +81,7 @@ class TimeFolds(Splitter):
         return cls(column, cuts, spans, (block[limits[0]], block[limits[1]]) if limits else None)
 
     @classmethod
-    def from_rule(cls, rule: str) -> "TimeFolds":
+    def from_rule(cls, rule: str) -> TimeFolds:
         """Enough to split stored blocks."""
         return cls("", **json.loads(rule.removeprefix(TIME_ORDER)))
 

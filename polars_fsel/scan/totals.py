@@ -17,11 +17,11 @@ class _Summary(NamedTuple):
     nonzero: Array
 
     @classmethod
-    def of(cls, values: Array) -> "_Summary":
+    def of(cls, values: Array) -> _Summary:
         largest = np.maximum(values.max(axis=1, initial=0), -values.min(axis=1, initial=0))
         return cls(values.sum(axis=1), largest, np.count_nonzero(values, axis=1))
 
-    def merge(self, other: "_Summary") -> "_Summary":
+    def merge(self, other: _Summary) -> _Summary:
         largest = np.maximum(self.largest, other.largest)
         return _Summary(self.sum + other.sum, largest, self.nonzero + other.nonzero)
 
@@ -35,7 +35,7 @@ class ColumnSums(NamedTuple):
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(cls, columns: Array, last: int | None) -> "ColumnSums":
+    def of(cls, columns: Array, last: int | None) -> ColumnSums:
         """From an array by (column, row), with NaN for gaps, and the last usable row's position."""
         values = columns.astype(np.float64, copy=False)
         if np.isnan(values.sum()):
@@ -46,7 +46,7 @@ class ColumnSums(NamedTuple):
         return cls(before, values[:, last].copy(), after)
 
     @np.errstate(all="ignore")
-    def merge(self, later: "ColumnSums") -> "ColumnSums":
+    def merge(self, later: ColumnSums) -> ColumnSums:
         if later.last is None:
             return self._replace(after=self.after.merge(later.after))
         before = self.before.merge(self.after).merge(later.before)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from functools import partial
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -41,7 +41,7 @@ from polars_fsel.tables.expressions import field, in_parallel, values_by_class
 from polars_fsel.tables.gaps import put_gaps
 from polars_fsel.tables.run import Score, fill_each_group, lazy_if_lazy, score_table
 
-Side: TypeAlias = Literal["auto", "feature", "target"]
+type Side = Literal["auto", "feature", "target"]
 _SIDES = ("auto", "feature", "target")
 
 

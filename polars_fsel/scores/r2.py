@@ -2,7 +2,7 @@
 
 from concurrent.futures import Executor
 from functools import partial
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -41,7 +41,7 @@ from polars_fsel.tables.expressions import field
 from polars_fsel.tables.gaps import put_gaps
 from polars_fsel.tables.run import Score, lazy_if_lazy, score_table
 
-Method: TypeAlias = Literal["pearson", "spearman"]
+type Method = Literal["pearson", "spearman"]
 METHODS = ("pearson", "spearman")
 
 

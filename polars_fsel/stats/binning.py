@@ -33,7 +33,7 @@ class Codes(NamedTuple):
     """Whether the column had no infinite value."""
 
     @classmethod
-    def of_classes(cls, classes: Classes) -> "Codes":
+    def of_classes(cls, classes: Classes) -> Codes:
         known = classes.values.is_not_null().to_numpy()
         size = int(known.sum()) + 1
         return cls((np.cumsum(known) * known).astype(code_type(size))[classes.codes], size)
@@ -68,7 +68,7 @@ class ByOffset(NamedTuple):
     high: int
 
     @classmethod
-    def of(cls, column: pl.Series) -> "tuple[ByOffset, Array] | None":
+    def of(cls, column: pl.Series) -> tuple[ByOffset, Array] | None:
         """The rule, if it suits, and the column's low bytes, which its codes are made from."""
         plenty = len(column) - column.null_count() >= MAX_LABELS * ROWS_PER_LABEL
         if not plenty or type(column.dtype) not in INTEGERS:
@@ -107,7 +107,7 @@ class ByEdges:
         self._edges, self.size = edges, len(edges) + 2
 
     @classmethod
-    def of(cls, column: pl.Series, bins: int | None) -> "ByEdges":
+    def of(cls, column: pl.Series, bins: int | None) -> ByEdges:
         from polars_fsel.stats.kernels import bin_edges
 
         return cls(bin_edges(np.sort(floats(column)), bins or 0))

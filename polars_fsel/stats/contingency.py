@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from polars_fsel.core.numerics import Array
 
-Counts: TypeAlias = Any
+type Counts = Any
 """A table laid flat, row after row: an array, or a sparse array of one row."""
 
 
@@ -63,7 +63,7 @@ class Contingency:
         self.x, self.y = (Margin(table, codes, self._counts, self.n) for codes in (x, y))
 
     @classmethod
-    def of(cls, tables: Sequence[CountTable], *, skip_missing: bool) -> "Contingency":
+    def of(cls, tables: Sequence[CountTable], *, skip_missing: bool) -> Contingency:
         """Code 0, missing, is left out or is a class."""
         filled = [_filled_cells(table.counts) for table in tables] or [(np.zeros(0, np.int64),) * 2]
         cells, counts = map(np.concatenate, zip(*filled, strict=True))
@@ -72,14 +72,14 @@ class Contingency:
         return cls(len(tables), *_kept(table, x, y, counts, skip_missing))
 
     @classmethod
-    def of_groups(cls, stacked: CountTable, count: int, *, skip_missing: bool) -> "Contingency":
+    def of_groups(cls, stacked: CountTable, count: int, *, skip_missing: bool) -> Contingency:
         """The same from `count` tables of one shape, laid end to end."""
         cells, counts = _filled_cells(stacked.counts)
         height = stacked.counts.shape[-1] // stacked.width // count
         table, x, y = np.unravel_index(cells, (count, height, stacked.width))
         return cls(count, *_kept(table, x, y, counts, skip_missing))
 
-    def coarser(self, divisor: int) -> "Contingency":
+    def coarser(self, divisor: int) -> Contingency:
         """The tables with each run of `divisor` columns merged."""
         keys = np.array([self._table, self._x, self._y // divisor])
         shape = tuple(keys.max(axis=1, initial=0) + 1)

@@ -84,7 +84,7 @@ class BinnedColumns:
         bins: int | None,
         *,
         target_is_classes: bool,
-    ) -> "BinnedColumns":
+    ) -> BinnedColumns:
         """All the columns, to be counted against each other many times."""
         numbers = _bins_of_numbers(source, names, bins, target_is_classes)
         if height > EXACT_ROWS:
@@ -105,7 +105,7 @@ class BinnedColumns:
         *,
         target_is_classes: bool,
         own_rows: bool,
-    ) -> Iterator[tuple[list[str], "BinnedColumns"]]:
+    ) -> Iterator[tuple[list[str], BinnedColumns]]:
         """A few columns at a time, to be counted once. There is at least one run.
 
         With `own_rows`, the target is binned again for each feature that has gaps.
@@ -135,7 +135,7 @@ class BinnedColumns:
         height: int,
         bins: dict[str, int | None],
         rebinned: str | None,
-    ) -> "BinnedColumns":
+    ) -> BinnedColumns:
         census, rows, distinct = take_sample(source, names, height, bins)
 
         def learn(name: str) -> Coder:

@@ -18,7 +18,7 @@ class End(NamedTuple):
     values: Array = np.zeros(0)
     repeats: Array = np.zeros(0)
 
-    def merge(self, other: "End") -> "End":
+    def merge(self, other: End) -> End:
         least, places = np.unique(np.append(self.values, other.values), return_inverse=True)
         repeats = np.bincount(places, np.append(self.repeats, other.repeats))
         return End(least[:END_VALUES], repeats[:END_VALUES])

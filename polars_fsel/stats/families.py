@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -16,7 +16,7 @@ from polars_fsel.core.numerics import Array
 from polars_fsel.core.pvalues import chi2_log_p, f_log_p
 from polars_fsel.scan.batch import Batch
 
-FamilyName: TypeAlias = Literal["auto", "gaussian", "binomial", "multinomial", "poisson"]
+type FamilyName = Literal["auto", "gaussian", "binomial", "multinomial", "poisson"]
 
 
 class Loss(NamedTuple):

@@ -5,7 +5,6 @@ Taking a negligible one as 0 lets a fit arrive there, and stay.
 """
 
 import math
-from typing import TypeAlias
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from polars_fsel.core.numerics import Array
 _NEGLIGIBLE = 1e-12
 _LARGE = 1e250
 
-_Loss: TypeAlias = tuple[float, Array, Array, Array]
+type _Loss = tuple[float, Array, Array, Array]
 
 
 @jit

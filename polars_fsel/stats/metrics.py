@@ -33,7 +33,7 @@ class Ranking(NamedTuple):
         bins = ((self.values / (np.abs(self.values) + 4) + 1) * ((_BINS - 1) / 2)).astype(np.intp)
         return np.array([np.bincount(bins, own, _BINS) for own in self.weights])
 
-    def merge(self, later: "Ranking") -> "Ranking":
+    def merge(self, later: Ranking) -> Ranking:
         if (
             self.values is None
             or later.values is None
@@ -71,7 +71,7 @@ class ErrorSums:
     """The target's sum of squares about its mean."""
     ranking: Ranking | None = None
 
-    def __add__(self, other: "ErrorSums") -> "ErrorSums":
+    def __add__(self, other: ErrorSums) -> ErrorSums:
         if not (self.n and other.n):
             return self if self.n else other
         summed = ("n", "unseen", "weight", "deviance", "squared", "absolute", "correct")

@@ -254,12 +254,12 @@ class _Deviations(NamedTuple):
     squares: Array
 
     @classmethod
-    def of(cls, tile: Array) -> "_Deviations":
+    def of(cls, tile: Array) -> _Deviations:
         d = np.subtract(tile, tile[:, :1], dtype=np.float64)
         return cls(d, tile[:, 0], np.einsum("ij->i", d), np.vecdot(d, d))
 
     @classmethod
-    def from_zero(cls, tile: Array) -> "_Deviations":
+    def from_zero(cls, tile: Array) -> _Deviations:
         """It spares a copy, but only suits columns whose spread is not far below their mean."""
         d = tile.astype(np.float64, copy=False)
         return cls(d, np.zeros(len(d)), np.einsum("ij->i", d), np.vecdot(d, d))
@@ -274,7 +274,7 @@ class _Deviations(NamedTuple):
     def has_gaps(self) -> bool:
         return math.isnan(self.total.sum())
 
-    def sums(self, y: "_Deviations | None") -> Array:
+    def sums(self, y: _Deviations | None) -> Array:
         """As `sum_by_cell` gives them, by (field, column, cell)."""
         fields: list[Array | int] = [self.values.shape[1], self.origin, self.total, self.squares]
         if y is not None:

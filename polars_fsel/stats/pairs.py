@@ -51,7 +51,7 @@ class _Sums:
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(cls, y: Array, lefts: int, *, filled: bool = False) -> "_Sums":
+    def of(cls, y: Array, lefts: int, *, filled: bool = False) -> _Sums:
         """From deviations by (column, row), or a stack of those. It overwrites their gaps."""
         if np.isnan(sums := _total(y)).any():
             # Gaps take several passes, which are faster over runs of rows that stay in cache.
@@ -65,7 +65,7 @@ class _Sums:
         return cls(n, x, xx, sums[..., None, :], squares[..., None, :], xy, own)
 
     @classmethod
-    def _around_gaps(cls, y: Array, lefts: int, filled: bool) -> "_Sums":
+    def _around_gaps(cls, y: Array, lefts: int, filled: bool) -> _Sums:
         has, squares = (~zero_gaps(y)).astype(np.float64), y * y
 
         def products(left: Array, right: Array) -> Array:
@@ -81,7 +81,7 @@ class _Sums:
         own = np.array([_total(side) for side in (has, y, squares)])
         return cls(products(has, has), x, xx, y_sums, yy, products(y, y), own)
 
-    def add(self, other: "_Sums") -> "_Sums":
+    def add(self, other: _Sums) -> _Sums:
         """In place. Both must be of deviations from the same values."""
         for name in ("n", "x", "xx", "y", "yy", "xy", "own"):
             ours, theirs = getattr(self, name), getattr(other, name)
@@ -89,7 +89,7 @@ class _Sums:
             setattr(self, name, np.add(ours, theirs, out=in_place))
         return self
 
-    def shifted(self, by: Array) -> "_Sums":
+    def shifted(self, by: Array) -> _Sums:
         """The sums once `by` is added to each column's deviations."""
         dx, dy, n = by[: len(self.xy), None], by[None], self.n
         x, y = self.x + dx * n, self.y + dy * n

@@ -27,7 +27,7 @@ class LeastSquaresProblem:
     """Each term's columns."""
     held: Array | None = None
     """The same columns for rows that are held out."""
-    _given: dict[int, tuple["LeastSquaresProblem", int]] = field(default_factory=dict)
+    _given: dict[int, tuple[LeastSquaresProblem, int]] = field(default_factory=dict)
 
     @cached_property
     def norms(self) -> Array:
@@ -68,7 +68,7 @@ class LeastSquaresProblem:
             return np.asarray(self.firsts.take(terms))
         return np.concatenate([np.zeros(0, np.intp), *(self.terms[term] for term in terms)])
 
-    def fit(self, terms: Sequence[int]) -> "UpdatableQR":
+    def fit(self, terms: Sequence[int]) -> UpdatableQR:
         """The QR decomposition of these terms alone, which it numbers from 0."""
         columns = np.concatenate([self.columns(terms), [len(self.noise) - 1]])
         every = np.arange(len(columns))
@@ -80,7 +80,7 @@ class LeastSquaresProblem:
         )
         return UpdatableQR(alone, range(len(own)))
 
-    def given(self, term: int) -> tuple["LeastSquaresProblem", int]:
+    def given(self, term: int) -> tuple[LeastSquaresProblem, int]:
         """What is left once a term is in the model, and the term's rank."""
         if term not in self._given:
             qr = UpdatableQR(self, [term])
@@ -127,7 +127,7 @@ class UpdatableQR:
         """The RSS that rounding alone could leave."""
         return float(self.tolerance(np.array([-1]))[0] ** 2)
 
-    def copy(self) -> "UpdatableQR":
+    def copy(self) -> UpdatableQR:
         twin = copy.copy(self)
         twin.rotated = self.rotated.copy(order="F")
         twin.terms, twin.basis, twin.aliased = self.terms[:], self.basis[:], self.aliased[:]

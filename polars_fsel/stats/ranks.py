@@ -125,7 +125,7 @@ class _BinRanks(NamedTuple):
     """By code."""
 
     @classmethod
-    def of(cls, sample: pl.Series) -> "_BinRanks":
+    def of(cls, sample: pl.Series) -> _BinRanks:
         coder = coder_for(sample, _BINS)
         codes = coder.encode(sample)
         counts = np.bincount(codes.values, minlength=codes.size)[1:]

@@ -1,7 +1,6 @@
 """Held groups of one size as a stack of matrices, which NumPy multiplies in one call."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import numpy as np
 
@@ -13,12 +12,10 @@ from polars_fsel.scan.source import Source
 from polars_fsel.scan.threads import threaded
 from polars_fsel.stats.origins import zero_gaps
 
-R = TypeVar("R")
-
 _STACK_CELLS = 250_000  # In the products of a stack.
 
 
-def map_stacks(
+def map_stacks[R](
     source: Source, names: Sequence[str], work: Callable[[Array], R]
 ) -> list[tuple[slice, R]]:
     """Runs of a source's held groups, each with `work` on its values by (group, column, row)."""

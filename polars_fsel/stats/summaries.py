@@ -35,7 +35,7 @@ class Summaries(NamedTuple):
     high_repeats: Array
 
     @classmethod
-    def of(cls, columns: Sequence[tuple[Extremes, pl.Series]]) -> "Summaries":
+    def of(cls, columns: Sequence[tuple[Extremes, pl.Series]]) -> Summaries:
         """From each column's extremes and its distinct values."""
         found = cls._blank(len(columns))
         for place, (extremes, distinct) in enumerate(columns):
@@ -49,7 +49,7 @@ class Summaries(NamedTuple):
         return found
 
     @classmethod
-    def _blank(cls, count: int) -> "Summaries":
+    def _blank(cls, count: int) -> Summaries:
         n, levels = np.zeros((2, count), np.int64)
         labels, rises = np.zeros((2, count), bool)
         low, high = np.full((2, count, END_VALUES), np.nan)
@@ -57,7 +57,7 @@ class Summaries(NamedTuple):
         return cls(n, levels, labels, rises, low, low_repeats, high, high_repeats)
 
     @classmethod
-    def of_held(cls, rows: Batch, names: Sequence[str], held: HeldGroups) -> "Summaries":
+    def of_held(cls, rows: Batch, names: Sequence[str], held: HeldGroups) -> Summaries:
         """By column, and then by group."""
         from polars_fsel.stats.kernels import count_in_groups, least_in_groups
 

@@ -1,6 +1,6 @@
 """Whether a target is taken as classes."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import polars as pl
 
@@ -19,7 +19,7 @@ from polars_fsel.scan.driver import scan
 from polars_fsel.scan.reducer import Reducer
 from polars_fsel.scan.source import Source
 
-Task: TypeAlias = Literal["auto", "regression", "classification"]
+type Task = Literal["auto", "regression", "classification"]
 
 
 def check_task(source: Source, task: str) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -14,7 +14,7 @@ from polars_fsel.scan.keys import Groups
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.threads import per_column
 
-Fields: TypeAlias = Mapping[str, type[pl.DataType]]
+type Fields = Mapping[str, type[pl.DataType]]
 
 LAST_FIELDS: Fields = {"n": pl.Int64, "note": pl.String}
 
@@ -60,7 +60,7 @@ class ScoreTable:
             self[field][rows] = new if where is None else np.where(where, new, self[field][rows])
 
     def absorb(
-        self, other: "ScoreTable", groups: Array | slice = slice(None), where: Array | None = None
+        self, other: ScoreTable, groups: Array | slice = slice(None), where: Array | None = None
     ) -> None:
         """Take the scores of a table of some of the features, in some of the groups."""
         rows = self.rows(other.features)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -15,10 +14,8 @@ from polars_fsel.scan.source import Source
 from polars_fsel.scan.threads import per_column
 from polars_fsel.tables.builder import INFINITE, ScoreTable
 
-R = TypeVar("R")
 
-
-def fill_from_pairs(
+def fill_from_pairs[R](
     source: Source,
     score: Callable[[pl.Series, pl.Series, Batch], R],
     put: Callable[[ScoreTable, list[str], list[R]], None],
@@ -46,7 +43,7 @@ def fill_from_pairs(
     return scores
 
 
-def _score_pair(
+def _score_pair[R](
     score: Callable[[pl.Series, pl.Series, Batch], R],
     rows: Batch,
     y: pl.Series,

@@ -7,9 +7,7 @@ from typing import (
     Concatenate,
     Literal,
     NamedTuple,
-    ParamSpec,
     Protocol,
-    TypeAlias,
     cast,
     overload,
 )
@@ -23,9 +21,7 @@ from polars_fsel.scan.groups import each_group, with_groups
 from polars_fsel.scan.source import Source
 from polars_fsel.tables.builder import LAST_FIELDS, Fields, ScoreTable, key_names, with_keys
 
-P = ParamSpec("P")
-
-Grouping: TypeAlias = Literal["each", "held", "streamed"]
+type Grouping = Literal["each", "held", "streamed"]
 """How a table gets its groups: one at a time, many that are held in memory, or all in one scan."""
 
 
@@ -116,7 +112,7 @@ def _deferred(data: Data, source: Source, fields: Fields, run: Callable[[], pl.D
     return pl.defer(run, schema={**of_keys, **fields}).cache()
 
 
-class TableFunction(Protocol[P]):
+class TableFunction[**P](Protocol):
     @overload
     def __call__(
         self, frame: pl.DataFrame | Sequence[Frame], *args: P.args, **kwargs: P.kwargs
@@ -126,6 +122,6 @@ class TableFunction(Protocol[P]):
     def __call__(self, frame: pl.LazyFrame, *args: P.args, **kwargs: P.kwargs) -> pl.LazyFrame: ...
 
 
-def lazy_if_lazy(function: Callable[Concatenate[Data, P], Frame]) -> TableFunction[P]:
+def lazy_if_lazy[**P](function: Callable[Concatenate[Data, P], Frame]) -> TableFunction[P]:
     """Tell type checkers that a LazyFrame gives a LazyFrame, and all else a DataFrame."""
     return cast(TableFunction[P], function)

@@ -52,7 +52,7 @@ class Candidates:
         schema: dict[str, pl.DataType],
         weights: IntoColumn | None,
         user_columns: Collection[str],
-    ) -> "Candidates":
+    ) -> Candidates:
         require_rows(products)
         set_aside, origins = products.set_aside(), products.origins
         return cls(products.spec, terms, set_aside, schema, weights, origins, user_columns)

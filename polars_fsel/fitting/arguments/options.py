@@ -96,7 +96,7 @@ class Options:
         keywords: Mapping[str, Any],
         function: Callable[..., object],
         allowed: type = ModelOptions,
-    ) -> "Options":
+    ) -> Options:
         """From the keywords that `function` was given beyond its own."""
         for name in keywords.keys() - allowed.__annotations__.keys():
             own = list(signature(function).parameters)[1:-1]
@@ -120,7 +120,7 @@ class Options:
             check_number("validation", self.validation, 0, 1, optional=True)  # type: ignore[arg-type]
         check_number("sigma2", self.sigma2, 1e-300, optional=True)
         self._check_time_order()
-        check_choice("family", self.family, get_args(FamilyName))
+        check_choice("family", self.family, get_args(FamilyName.__value__))
         if self.dispersion != "auto":
             check_number("dispersion", self.dispersion, 1e-300, 1e300)
         if self.family != "poisson" and (self.exposure is not None or self.dispersion != "auto"):

@@ -2,29 +2,25 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias, TypeVar, overload
+from typing import Any, Concatenate, Protocol, overload
 
 from polars_fsel.core.columns import Data, IntoColumn
 from polars_fsel.stats.products.cross_products import CrossProducts
 
-P = ParamSpec("P")
-R = TypeVar("R")
-R_co = TypeVar("R_co", covariant=True)
-
-ModelData: TypeAlias = Data | CrossProducts
+type ModelData = Data | CrossProducts
 
 
-class ModelFunction(Protocol[P, R_co]):
+class ModelFunction[**P, R](Protocol):
     @overload
     def __call__(
         self, frame: ModelData, target: IntoColumn, *args: P.args, **kwargs: P.kwargs
-    ) -> R_co: ...
+    ) -> R: ...
 
     @overload
-    def __call__(self, frame: CrossProducts, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+    def __call__(self, frame: CrossProducts, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
 
-def takes_cross_products(
+def takes_cross_products[**P, R](
     function: Callable[Concatenate[ModelData, IntoColumn | None, P], R],
 ) -> ModelFunction[P, R]:
     """Pass the target of cross-products on their behalf, unless the call repeats it."""

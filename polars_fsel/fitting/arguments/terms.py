@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any, TypeAlias
+from typing import Any
 
 import polars as pl
 
@@ -40,9 +40,9 @@ class Curve:
         return unused_name(name, taken) if name in taken else name
 
 
-IntoTerm: TypeAlias = IntoColumn | Interaction | Curve
+type IntoTerm = IntoColumn | Interaction | Curve
 
-IntoTerms: TypeAlias = IntoTerm | Iterable[IntoTerm]
+type IntoTerms = IntoTerm | Iterable[IntoTerm]
 
 
 def interaction(*columns: IntoColumn) -> Interaction:

@@ -1,7 +1,7 @@
 """The criteria that follow from a model's deviance and its number of parameters, p."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from numpy import log
@@ -11,10 +11,10 @@ from polars_fsel.core.errors import ArgumentError, ArgumentTypeError, listing
 from polars_fsel.core.numerics import Array
 from polars_fsel.stats.families import Family
 
-Custom: TypeAlias = Callable[[float, int, int], float]
+type Custom = Callable[[float, int, int], float]
 """A user's own criterion: a function of (deviance, n, n_params), minimised."""
 
-Criterion: TypeAlias = str | Custom
+type Criterion = str | Custom
 
 
 class CriterionContext(NamedTuple):

@@ -4,7 +4,7 @@ A term is given by its number among the candidates. A rank leaves out the interc
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -29,11 +29,11 @@ class Moves(NamedTuple):
     settled: Array
     """Whether the deviance is known. If not, it is an estimate."""
 
-    def at_best(self) -> "Moves":
+    def at_best(self) -> Moves:
         return self._replace(deviance=self.bound)
 
 
-Wanted: TypeAlias = Callable[[Moves], Array]
+type Wanted = Callable[[Moves], Array]
 """From what is known of some moves, which of them must be known better."""
 
 
@@ -90,7 +90,7 @@ class Leaderboard(Protocol):
 class Branch(Protocol):
     """A set of models that an exact search has yet to account for."""
 
-    def explore(self, best: Leaderboard, share: bool) -> Sequence["Branch"]:
+    def explore(self, best: Leaderboard, share: bool) -> Sequence[Branch]:
         """Work for a moment, and return what is left; if `share`, in pieces for idle threads."""
 
 
@@ -142,7 +142,7 @@ class Fitter(Protocol):
     def held_out_size(self) -> tuple[int, float]:
         """The number and the total weight of the held-out rows."""
 
-    def on_split(self, split: Split, *, screen_again: bool = False) -> "Fitter":
+    def on_split(self, split: Split, *, screen_again: bool = False) -> Fitter:
         """A fitter of a split's training rows, which holds out its test rows.
 
         With `screen_again`, the training rows alone decide which features are set aside.

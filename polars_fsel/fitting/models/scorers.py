@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from polars_fsel.fitting.models.criteria import (
 )
 from polars_fsel.fitting.models.fitter import Fitter, Moves, SteppingFit
 
-Models: TypeAlias = Sequence[Sequence[int]]
+type Models = Sequence[Sequence[int]]
 
 
 class Scorer(Protocol):

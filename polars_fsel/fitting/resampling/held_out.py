@@ -57,7 +57,7 @@ class ErrorScan:
         executor: Executor | None,
         *,
         classes: bool,
-    ) -> "ErrorScan":
+    ) -> ErrorScan:
         options = replace(folding, weights=inputs.weights, missing="drop")
         if inputs.exposure is not None:
             options = replace(options, family="poisson", exposure=inputs.exposure)

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Iterable
-from typing import TypeAlias
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from polars_fsel.fitting.models.scorers import CriterionScorer
 
 _SLACK = 1e-9  # The share by which a deviance may pass a limit, and still tie.
 
-Found: TypeAlias = tuple[tuple[int, ...], float, int]
+type Found = tuple[tuple[int, ...], float, int]
 """A model's terms, deviance and rank."""
 
 

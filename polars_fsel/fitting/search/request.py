@@ -40,7 +40,7 @@ class SearchRequest:
         min_features: int | None,
         max_features: int | None,
         options: Options,
-    ) -> "SearchRequest":
+    ) -> SearchRequest:
         """Check the arguments that all searches share."""
         check_criterion(criterion, "auto", *search.own_criteria)
         check_count("min_features", min_features, optional=True)
@@ -74,7 +74,7 @@ class SearchRequest:
         shown = any(isinstance(item, str) and item.startswith("curve(") for item in items)
         return self.options.curves or shown or any(isinstance(item, Curve) for item in items)
 
-    def without_rows(self) -> "SearchRequest":
+    def without_rows(self) -> SearchRequest:
         """What a result may hold."""
         if self.options.validation_frame is None:
             return self
@@ -84,6 +84,6 @@ class SearchRequest:
     def __getstate__(self) -> dict[str, object]:
         try:
             pickle.dumps(self.criterion)
-        except (pickle.PicklingError, AttributeError):  # A lambda must not stop a result's pickle.
+        except pickle.PicklingError, AttributeError:  # A lambda must not stop a result's pickle.
             return self.__dict__ | {"criterion": "auto", "lost": "its criterion, once pickled"}
         return self.__dict__

@@ -80,11 +80,11 @@ class CrossProducts:
                 parts[key[0][0]][key[0][1]] = square
         return parts
 
-    def only(self, labels: Iterable[str]) -> "CrossProducts":
+    def only(self, labels: Iterable[str]) -> CrossProducts:
         folds = {label: self.folds[label] for label in labels}
         return replace(self, folds=folds, whole_squares=self.squares)
 
-    def pooled(self, runs: Iterable[range]) -> "CrossProducts":
+    def pooled(self, runs: Iterable[range]) -> CrossProducts:
         """Of the folds at these positions, as one."""
         fold = pool_folds([piece for run in runs for piece in self._pieces(run)])
         return replace(self, folds={"all": fold}, folding="", whole_squares=self.squares)
@@ -127,7 +127,7 @@ class CrossProducts:
                 reasons[name] = reason
         return {name: reasons[name] for name in (*spec.variables, *reasons) if name in reasons}
 
-    def without(self, reasons: dict[str, str]) -> "CrossProducts":
+    def without(self, reasons: dict[str, str]) -> CrossProducts:
         """The same, less the columns of these variables."""
         kept = [i for i, key in enumerate(self.keys) if all(n not in reasons for n, _ in key)]
         if len(kept) == len(self.keys):
@@ -136,7 +136,7 @@ class CrossProducts:
         keys = [self.keys[i] for i in kept]
         return replace(self, spec=self.spec.without(reasons), keys=keys, folds=folds)
 
-    def aligned(self, other: "CrossProducts") -> tuple["CrossProducts", "CrossProducts"]:
+    def aligned(self, other: CrossProducts) -> tuple[CrossProducts, CrossProducts]:
         """Both, with the same terms, columns and origins."""
         odd = self.spec.set_aside.keys() ^ other.spec.set_aside.keys()
         if odd and "drop" in (self.spec.missing, other.spec.missing):
@@ -159,7 +159,7 @@ class CrossProducts:
 
         return moved(a), moved(b)
 
-    def __add__(self, other: "CrossProducts") -> "CrossProducts":
+    def __add__(self, other: CrossProducts) -> CrossProducts:
         if not isinstance(other, CrossProducts):
             return NotImplemented
         if self.folding != other.folding:
@@ -173,7 +173,7 @@ class CrossProducts:
         a, b = self.aligned(other)
         return replace(a, folds=merge_folds(a.folds, b.folds))
 
-    def __radd__(self, other: int) -> "CrossProducts":
+    def __radd__(self, other: int) -> CrossProducts:
         return self if other == 0 else NotImplemented  # So that `sum` works.
 
     def write_parquet(self, path: str | PathLike[str]) -> None:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
@@ -20,7 +20,7 @@ from polars_fsel.stats.products.encoder import BatchEncoder, RawColumns
 from polars_fsel.stats.products.preconditioner import Preconditioner
 from polars_fsel.stats.products.terms import ONE, Key, shift_map
 
-Matrix: TypeAlias = Any
+type Matrix = Any
 """An array; or for a few rows with many levels, a sparse array."""
 
 _DENSE_LEVELS = 512
@@ -75,7 +75,7 @@ class Gram:
             varies = ~(np.abs(after.diagonal()) <= 1e-14 * reach**2) | np.isinf(reach)
             self.matrices[label] = after * varies * varies[:, None]
 
-    def add(self, other: "Gram") -> None:
+    def add(self, other: Gram) -> None:
         """Both must have the same origins."""
         places = self.positions(other.index)
         for label, count in other.counts.items():

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -21,14 +21,14 @@ from polars_fsel.stats.splines import Spline
 MAX_LEVELS = 256
 VALUE = 0
 
-Term: TypeAlias = tuple[str, ...]
+type Term = tuple[str, ...]
 """The names of the variables that are multiplied: one, or more for an interaction."""
 
-Atom: TypeAlias = tuple[str, str | int | None]
+type Atom = tuple[str, str | int | None]
 """A variable, and a part of it: the indicator of a level, the indicator of being missing (None),
 VALUE (the number less its origin), or from 1 up a bend of a curve. Numbers are 0 where missing."""
 
-Key: TypeAlias = tuple[Atom, ...]
+type Key = tuple[Atom, ...]
 """A raw column: the product of atoms, in order of their names. The empty product is 1."""
 
 ONE: Key = ()
@@ -74,7 +74,7 @@ class Variable:
         return [(self.name, bend) for bend in range(1, len(self.knots) - 1)]
 
     @classmethod
-    def of(cls, source: Source, name: str) -> "Variable":
+    def of(cls, source: Source, name: str) -> Variable:
         dtype, expression = source.dtypes[name], source.computed.get(name)
         unit = ""
         if isinstance(dtype, pl.Date | pl.Datetime | pl.Duration):
@@ -93,7 +93,7 @@ class Variable:
         return {name: getattr(self, name) for name in names}
 
     @classmethod
-    def from_stored(cls, stored: Mapping[str, Any]) -> "Variable":
+    def from_stored(cls, stored: Mapping[str, Any]) -> Variable:
         own: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in stored.items()}
         return cls(**own)
 
@@ -172,7 +172,7 @@ class ModelSpec:
     intercept: bool = True
     set_aside: dict[str, str] = field(default_factory=dict)
 
-    def without(self, reasons: Mapping[str, str]) -> "ModelSpec":
+    def without(self, reasons: Mapping[str, str]) -> ModelSpec:
         """The same, with these variables set aside."""
         terms = [term for term in self.terms if reasons.keys().isdisjoint(self.reads(term))]
         return replace(self, terms=terms, set_aside={**reasons, **self.set_aside})
@@ -236,7 +236,7 @@ def column_names(columns: Sequence[Sequence[Atom]], intercept: bool) -> list[str
     )
 
 
-Expansion: TypeAlias = Mapping[Atom, Sequence[tuple[Atom | None, float]]]
+type Expansion = Mapping[Atom, Sequence[tuple[Atom | None, float]]]
 
 
 def linear_map(

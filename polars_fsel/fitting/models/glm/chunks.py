@@ -26,7 +26,7 @@ class Observations(NamedTuple):
     offsets: Array | None
 
     @classmethod
-    def of(cls, batch: Batch, source: Source, family: Family) -> "Observations":
+    def of(cls, batch: Batch, source: Source, family: Family) -> Observations:
         assert source.target is not None
         offsets = None if source.exposure is None else log_exposures(batch, source.exposure)
         return cls(

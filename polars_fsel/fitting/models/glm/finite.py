@@ -44,7 +44,7 @@ class _Coordinates(NamedTuple):
     """From the free columns to the model's; sparse, if it only picks some."""
 
     @classmethod
-    def rotated(cls, likelihood: Likelihood, model: Array, rotation: Array) -> "_Coordinates":
+    def rotated(cls, likelihood: Likelihood, model: Array, rotation: Array) -> _Coordinates:
         own = likelihood.rotated(model, rotation)
         return cls(own, own.model([0]), slice(None), rotation)
 

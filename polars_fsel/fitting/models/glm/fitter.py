@@ -105,7 +105,7 @@ class Glm:
             return float(self.n * min(totals[1] / likelihood.weight, 1))
         return float(self.n * (1 - totals.max() / totals.sum()))
 
-    def on_split(self, split: Split, *, screen_again: bool = False) -> "Glm":
+    def on_split(self, split: Split, *, screen_again: bool = False) -> Glm:
         training, test = (
             replace(self._rows, labels=frozenset(in_runs(self.blocks, runs))) for runs in split[:2]
         )

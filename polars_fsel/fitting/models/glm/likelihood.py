@@ -186,7 +186,7 @@ class Likelihood:
         works = [partial(_differentiate, self.family, probe) for probe in probes]
         return self.passes.run(works, terms, cost)
 
-    def rotated(self, terms: Array, rotation: Array) -> "Likelihood":
+    def rotated(self, terms: Array, rotation: Array) -> Likelihood:
         """Of combinations of a model's columns, the first of which is its intercept, if any."""
         passes = self.passes.changed(
             partial(_rotate, terms, rotation, self.intercept), terms.tolist()

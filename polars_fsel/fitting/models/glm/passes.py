@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import product
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 from polars_fsel.core.errors import reordered
 from polars_fsel.scan.batch import Batch, checksum_of
@@ -17,24 +17,19 @@ from polars_fsel.scan.source import Source
 from polars_fsel.scan.splitters import Splitter
 from polars_fsel.scan.threads import thread_count, threaded
 
-C = TypeVar("C")
-C_co = TypeVar("C_co", covariant=True)
-R = TypeVar("R")
-
-
 _SAMPLE_CELLS = 8_000_000
 _CHUNK_ROWS = 10_000
 _THREADED_WORK = 2_000_000  # Fewer multiplications than this do not repay the handover.
 
 
-class Encoder(Protocol[C_co]):
+class Encoder[C](Protocol):
     @property
     def columns(self) -> list[str]: ...
 
     @property
     def width(self) -> int: ...
 
-    def __call__(self, batch: Batch) -> C_co: ...
+    def __call__(self, batch: Batch) -> C: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +41,9 @@ class Blocks:
     labels: frozenset[str]
     _checksum: list[int] = field(default_factory=list, init=False)
 
-    def scan(self, encoder: Encoder[C], work: Callable[[C], R], merge: Callable[[R, R], R]) -> R:
+    def scan[C, R](
+        self, encoder: Encoder[C], work: Callable[[C], R], merge: Callable[[R, R], R]
+    ) -> R:
         result, checksum = scan(self.source, _PassReducer(self, encoder, work, merge))
         self._checksum[:] = self._checksum or [checksum]
         if checksum != self._checksum[0]:
@@ -55,7 +52,7 @@ class Blocks:
         return result
 
 
-class _PassReducer(TaskReducer[tuple[R | None, int], tuple[R | None, int]], Generic[C, R]):
+class _PassReducer[C, R](TaskReducer[tuple[R | None, int], tuple[R | None, int]]):
     """The merged work on each chunk, and a checksum that tells one set of rows from another."""
 
     def __init__(
@@ -95,7 +92,7 @@ class _PassReducer(TaskReducer[tuple[R | None, int], tuple[R | None, int]], Gene
         return both, total[1] + later[1]
 
 
-class Passes(Generic[C]):
+class Passes[C]:
     """`encoder(terms)` makes chunks with at least those terms; with None, all, to be held."""
 
     def __init__(
@@ -114,7 +111,7 @@ class Passes(Generic[C]):
             self.chunks = local.scan(encoder(None), _listed, list.__add__)
 
     @cached_property
-    def sample(self) -> "Passes[C] | None":
+    def sample(self) -> Passes[C] | None:
         """A share of the rows, held, if they are so many that a share says much.
 
         Unless all are held it costs a scan, and ignores the blocks: it is only for first guesses.
@@ -134,7 +131,7 @@ class Passes(Generic[C]):
             Blocks(source, Splitter(), frozenset()), self._encoder, self._n // stride, hold=True
         )
 
-    def changed(self, change: Callable[[C], C], terms: Collection[int]) -> "Passes[C]":
+    def changed(self, change: Callable[[C], C], terms: Collection[int]) -> Passes[C]:
         """The same rows, with each chunk of these terms changed as it is used."""
         other = copy.copy(self)
         other._change, other._encoder = change, lambda _: self._encoder(terms)
@@ -170,11 +167,11 @@ class Passes(Generic[C]):
         return [totals[index % shares][index // shares] for index in range(len(works))]
 
 
-def _listed(chunk: C) -> list[C]:
+def _listed[C](chunk: C) -> list[C]:
     return [chunk]
 
 
-def _each(
+def _each[C](
     change: Callable[[C], C] | None, works: Sequence[Callable[[C], Sums]], chunk: C
 ) -> list[Sums]:
     chunk = chunk if change is None else change(chunk)
@@ -184,4 +181,4 @@ def _each(
 def _merge_each(
     merge: Callable[[Sums, Sums], Sums], total: list[Sums], later: list[Sums]
 ) -> list[Sums]:
-    return list(map(merge, total, later))
+    return list(map(merge, total, later, strict=True))

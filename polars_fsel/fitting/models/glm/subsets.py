@@ -39,12 +39,12 @@ class Subsets:
     nodes: tuple[_Node, ...]
 
     @classmethod
-    def every(cls, solver: Solver, constraints: Constraints) -> "Subsets":
+    def every(cls, solver: Solver, constraints: Constraints) -> Subsets:
         forced = constraints.include
         free = [term for term in range(len(constraints.parents)) if term not in forced]
         return cls(solver, constraints, (_Node(forced, free, solver.rank(forced), 0.0),))
 
-    def explore(self, best: Leaderboard, share: bool) -> list["Subsets"]:
+    def explore(self, best: Leaderboard, share: bool) -> list[Subsets]:
         limits, waiting = best.limits(), list(self.nodes)
         running: list[tuple[_Node, Attempt]] = []
         likelihood = self.solver.likelihood

@@ -86,7 +86,7 @@ class LeastSquares:
     def held_out_size(self) -> tuple[int, float]:
         return (0, 0.0) if self.held_out is None else (self.held_out.n, self.held_out.weight)
 
-    def on_split(self, split: Split, *, screen_again: bool = False) -> "LeastSquares":
+    def on_split(self, split: Split, *, screen_again: bool = False) -> LeastSquares:
         training, candidates = self.products.pooled(split.training), self.candidates
         if screen_again:
             require_rows(training)

@@ -29,7 +29,7 @@ class FoldModel(NamedTuple):
     """The levels that its terms did not meet in training."""
 
     @classmethod
-    def of(cls, design: Design, fit: LeastSquaresFit, blocks: list[str]) -> "FoldModel":
+    def of(cls, design: Design, fit: LeastSquaresFit, blocks: list[str]) -> FoldModel:
         products, terms = design.products, [design.terms[term] for term in fit.terms]
         columns = np.append(design.problem.columns(fit.terms)[fit.qr.basis], len(design.columns))
         residual = design.raw_weights(columns, np.append(-fit.qr.coefficients(), 1)[:, None])

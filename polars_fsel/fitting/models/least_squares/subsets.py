@@ -131,7 +131,7 @@ class Subtree(NamedTuple):
     """A well-conditioned region, or part of one, in the hands of the compiled walk."""
 
     region: Region
-    walk: "Walk"
+    walk: Walk
     reachable: Array
     slack: float
     floor: float
@@ -139,7 +139,7 @@ class Subtree(NamedTuple):
     @classmethod
     def of(
         cls, region: Region, rank: int, whole: UpdatableQR, term_of: Array, vif: float
-    ) -> "Subtree":
+    ) -> Subtree:
         from polars_fsel.fitting.models.least_squares.walk import Walk
 
         free, constraints = region.free, region.constraints

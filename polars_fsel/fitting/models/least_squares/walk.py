@@ -107,7 +107,7 @@ class Walk:
         order = np.argsort(finds.rss[:count])
         return Finds(*(field[order] for field in finds))
 
-    def split(self) -> "Walk | None":
+    def split(self) -> Walk | None:
         """Give away the unvisited children of the highest node that has any."""
         waiting = np.flatnonzero(self._state[: max(self.level, 0), _NEXT])
         if not len(waiting):
