@@ -1,4 +1,4 @@
-"""Compiling with Numba. Modules that import this one are themselves imported on first use."""
+"""Compiling with Numba. Modules that import this one must themselves be imported with `lazy`."""
 
 from collections.abc import Callable
 from typing import cast

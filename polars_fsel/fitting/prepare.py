@@ -38,6 +38,7 @@ from polars_fsel.stats.products.compute import model_rows, scan_products
 from polars_fsel.stats.products.cross_products import CrossProducts
 from polars_fsel.stats.products.design import require_rows, require_two_classes
 from polars_fsel.stats.products.terms import Variable
+lazy from polars_fsel.fitting.models.glm.fitter import Glm
 
 
 def prepare(
@@ -119,8 +120,6 @@ def _glm(
     held_rows: Source | None,
     options: Options,
 ) -> Fitter:
-    from polars_fsel.fitting.models.glm.fitter import Glm  # It imports Numba.
-
     held_out = None
     if held_rows is not None:
         held_out = Blocks(model_rows(held_rows, linear.products.spec), Splitter(), frozenset())

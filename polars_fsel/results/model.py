@@ -3,9 +3,10 @@
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import polars as pl
+lazy import altair as alt
 
 from polars_fsel.core.arguments import pick
 from polars_fsel.core.columns import Data, IntoColumn
@@ -38,10 +39,7 @@ from polars_fsel.scan.resolve import resolve
 from polars_fsel.stats.families import Family, FamilyName
 from polars_fsel.stats.metrics import ErrorReducer
 from polars_fsel.stats.products.terms import Variable
-
-if TYPE_CHECKING:
-    import altair as alt
-
+lazy from polars_fsel.results.charts import effect_chart
 
 # What a file stores as it is, and as tables. The names are part of the format.
 _PLAIN_FIELDS = (
@@ -304,8 +302,6 @@ class LinearModel(Summarised):
 
     def plot(self, term: str) -> alt.TopLevelMixin:
         """An Altair chart of `effect(term)`."""
-        from polars_fsel.results.charts import effect_chart
-
         return effect_chart(
             self.effect(term), self._labels.get(term, term), self._family.effect_label(self.target)
         )

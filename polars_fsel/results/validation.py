@@ -1,14 +1,12 @@
 """What `validate` returns."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import polars as pl
+lazy import altair as alt
 
 from polars_fsel.results.summary import Summarised, number, text_table, wrapped
-
-if TYPE_CHECKING:
-    import altair as alt
+lazy from polars_fsel.results.charts import scores
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,8 +33,6 @@ class Validation(Summarised):
 
     def plot(self) -> alt.TopLevelMixin:
         """An Altair chart of how often each feature was chosen."""
-        from polars_fsel.results.charts import scores
-
         return scores(self.frequency, "share").properties(
             title=f"Share of {self.folds.height} folds that chose each"
         )

@@ -7,6 +7,7 @@ import polars as pl
 
 from polars_fsel.core.columns import INTEGERS, kind_of
 from polars_fsel.core.numerics import Array
+lazy from polars_fsel.scan.kernels import number_hashes
 
 _LONG = 50_000  # rows. A shorter column does not repay importing Numba.
 _MOST_HASHED = 4096  # values. The chance that two of so many share a hash is 5 in 10¹³.
@@ -44,8 +45,6 @@ def _by_hash(column: pl.Series) -> tuple[Array, Array] | None:
     """`_number` by 64-bit hashes. None if the column is short, or has many values."""
     if len(column) < _LONG:
         return None
-    from polars_fsel.scan.kernels import number_hashes
-
     codes, firsts = np.empty(len(column), np.intp), np.empty(_MOST_HASHED, np.intp)
     count = number_hashes(column.hash().to_numpy(), codes, firsts)
     return (codes, firsts[:count]) if count else None

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+lazy from tqdm import tqdm
+
 DELAY = 2.0  # seconds
 _enabled = True
 
@@ -46,8 +48,6 @@ def progress(label: str, unit: str, total: int | None = None) -> Iterator[Callab
         if bar is not None:
             bar.update(amount)
         elif _enabled and time.monotonic() - start >= DELAY and _watched():
-            from tqdm import tqdm
-
             bar = tqdm(
                 desc=label, total=total, initial=done, unit=f" {unit}", unit_scale=True, leave=False
             )

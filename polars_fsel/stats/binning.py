@@ -22,6 +22,7 @@ from polars_fsel.core.columns import (
 from polars_fsel.core.numerics import Array, read_only
 from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.classes import Classes, factorize
+lazy from polars_fsel.stats.kernels import bin_edges, code_by_edges, write_low_bytes
 
 
 class Codes(NamedTuple):
@@ -93,8 +94,6 @@ class ByOffset(NamedTuple):
 
 def _bytes_and_range(column: pl.Series) -> tuple[Array, int, int]:
     """Each integer's low byte, and the least and greatest. They must not all be null."""
-    from polars_fsel.stats.kernels import write_low_bytes
-
     out = np.empty(len(column), np.uint8)
     filled = column.fill_null(column.max()) if column.has_nulls() else column
     return out, *write_low_bytes(filled.to_numpy(), out)
@@ -108,13 +107,9 @@ class ByEdges:
 
     @classmethod
     def of(cls, column: pl.Series, bins: int | None) -> ByEdges:
-        from polars_fsel.stats.kernels import bin_edges
-
         return cls(bin_edges(np.sort(floats(column)), bins or 0))
 
     def encode(self, column: pl.Series) -> Codes:
-        from polars_fsel.stats.kernels import code_by_edges
-
         values = read_only(floats(column))
         if self.size <= 256:
             codes = np.empty(len(values), np.uint8)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polars_fsel.core.numerics import Array
+lazy from polars_fsel.stats.kernels import expected_information
 
 type Counts = Any
 """A table laid flat, row after row: an array, or a sparse array of one row."""
@@ -109,8 +110,6 @@ class Contingency:
 
         A series gives the share of each cell that expects more rows than `exact_below`.
         """
-        from polars_fsel.stats.kernels import expected_information
-
         expected = np.zeros(len(self.n))
         expected_information(*self.x.ascending(), *self.y.ascending(), exact_below, expected)
         return np.where((self.x.levels == 1) | (self.y.levels == 1), 0.0, expected)

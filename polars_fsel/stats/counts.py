@@ -29,13 +29,12 @@ from polars_fsel.stats.binning import (
 )
 from polars_fsel.stats.contingency import Counts, CountTable
 from polars_fsel.stats.sample import EXACT_ROWS, take_sample
+lazy from polars_fsel.stats.kernels import count_pairs
 
 _DENSE_CELLS = 1 << 16
 
 
 def count_table(feature: Codes, other: Codes) -> CountTable:
-    from polars_fsel.stats.kernels import count_pairs
-
     size = feature.size * other.size
     counts: Counts
     if size <= _DENSE_CELLS:

@@ -4,7 +4,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from polars_fsel.core.errors import DataError, listing
 from polars_fsel.core.numerics import Array
 from polars_fsel.core.pvalues import chi2_log_p, f_log_p
 from polars_fsel.scan.batch import Batch
+lazy from polars_fsel.stats import losses
 
 type FamilyName = Literal["auto", "gaussian", "binomial", "multinomial", "poisson"]
 
@@ -146,7 +146,7 @@ class Binomial(Family):
         return 1 / (1 + (-predictors[0]).exp())
 
     def loss(self, predictors: Array, outcomes: Array, weights: Array) -> Loss:
-        return Loss(*_losses().binomial_loss(predictors, outcomes, weights))
+        return Loss(*losses.binomial_loss(predictors, outcomes, weights))
 
     def effect_label(self, target: str) -> str:
         return f"effect on the log odds of {target} = {self.classes[1]}"
@@ -173,7 +173,7 @@ class Multinomial(Family):
         return shares.struct.rename_fields(list(map(str, self.classes)))
 
     def loss(self, predictors: Array, outcomes: Array, weights: Array) -> Loss:
-        return Loss(*_losses().multinomial_loss(predictors, outcomes, weights))
+        return Loss(*losses.multinomial_loss(predictors, outcomes, weights))
 
     def squared_error(self, loss: Loss, weights: Array) -> float:
         """Over all the classes. The first one's residual is minus the sum of the others'."""
@@ -210,7 +210,7 @@ class Poisson(Family):
         return predictors[0].exp()
 
     def loss(self, predictors: Array, outcomes: Array, weights: Array) -> Loss:
-        return Loss(*_losses().poisson_loss(predictors, outcomes, weights))
+        return Loss(*losses.poisson_loss(predictors, outcomes, weights))
 
     def outcomes(self, batch: Batch, target: str) -> Array:
         counts = np.array(floats(batch.column(target)))
@@ -254,10 +254,3 @@ def log_exposures(batch: Batch, name: str) -> Array:
             f"{listing(np.unique(odd)[:5].tolist())}"
         )
     return np.asarray(np.log(exposures))
-
-
-@cache
-def _losses() -> Any:
-    from polars_fsel.stats import losses  # It imports Numba, which least squares does not need.
-
-    return losses

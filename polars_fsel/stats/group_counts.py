@@ -8,6 +8,7 @@ from polars_fsel.scan.source import Source
 from polars_fsel.stats.binning import Codes, as_numbers
 from polars_fsel.stats.contingency import Contingency
 from polars_fsel.stats.counts import count_table
+lazy from polars_fsel.stats.kernels import code_by_group
 
 
 class GroupCounter:
@@ -37,8 +38,6 @@ class GroupCounter:
         return Contingency.of_groups(table, count, skip_missing=self._own_rows), infinite > 0
 
     def _classify(self, values: Array, bins: int | None) -> Codes:
-        from polars_fsel.stats.kernels import code_by_group
-
         ordered, codes = self._held.each(np.sort, values), np.empty(len(values), np.uint32)
         code_by_group(read_only(values), ordered, self._held.starts, bins or 0, codes)
         return Codes(codes, int(codes.max(initial=0)) + 1)

@@ -14,6 +14,7 @@ from polars_fsel.scan.reducer import TaskReducer, Together
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.threads import per_column
 from polars_fsel.stats.moments import CellMoments, MomentReducer, MomentState, centre
+lazy from polars_fsel.stats.kernels import sum_by_cell
 
 _CACHED_CELLS = 10_000
 
@@ -64,8 +65,6 @@ class RunningMoments(TaskReducer[_Running, MomentState]):
         return ()
 
     def _add(self, batch: Batch, codes: Array, total: _Running) -> None:
-        from polars_fsel.stats.kernels import sum_by_cell
-
         names, y, count = self._reducer.names, self._reducer.y_of(batch), len(total.state.cells)
         total.state.rows += np.bincount(codes, minlength=count)
         sums = total.sums

@@ -14,6 +14,7 @@ from polars_fsel.core.numerics import Array
 from polars_fsel.stats.binning import classify, is_classes
 from polars_fsel.stats.contingency import Contingency
 from polars_fsel.stats.counts import count_table
+lazy from polars_fsel.stats.neighbours import count_within, kth_distances
 
 
 class KnnEstimate(NamedTuple):
@@ -66,16 +67,12 @@ def _untied(values: Array, other: Array, rng: np.random.Generator) -> tuple[Arra
 
 def _mean_digamma_within(ordered: Array, radius: Array) -> float:
     """The mean of ψ(how many values lie strictly within each one's radius, itself included)."""
-    from polars_fsel.stats.neighbours import count_within
-
     tally = np.bincount(count_within(ordered, radius))
     seen = np.flatnonzero(tally)
     return float(tally[seen] @ digamma(seen)) / len(ordered)
 
 
 def _kraskov(x: Array, y: Array, k: int, rng: np.random.Generator) -> float:
-    from polars_fsel.stats.neighbours import kth_distances
-
     n = len(x)
     if n <= k:
         return np.nan

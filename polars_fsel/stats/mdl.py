@@ -5,12 +5,11 @@ import math
 import numpy as np
 
 from polars_fsel.core.numerics import Array
+lazy from polars_fsel.stats.kernels import best_cut
 
 
 def mdl_edges(values: Array, classes: Array, xlogx: Array) -> Array:
     """`xlogx` is a table of c ln c, for each count c up to the number of rows."""
-    from polars_fsel.stats.kernels import best_cut
-
     order = np.argsort(values)
     values, classes = values[order], classes[order]
     edges, pending = [], [(0, len(values))]

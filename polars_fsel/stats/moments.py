@@ -16,6 +16,7 @@ from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.keys import Groups, KeyIndex
 from polars_fsel.scan.reducer import TaskReducer
 from polars_fsel.scan.source import Source
+lazy from polars_fsel.stats.kernels import sum_by_cell, sum_one_cell
 
 _TILE_CELLS = 131_072  # Small enough to stay in cache between passes.
 _TASK_CELLS = 2_000_000
@@ -286,8 +287,6 @@ class _Deviations(NamedTuple):
 
 
 def _sums_by_cell(tile: Array, paired: Array, codes: Array, cells: int) -> Array:
-    from polars_fsel.stats.kernels import sum_by_cell, sum_one_cell
-
     sums = np.zeros((len(tile), cells, 8 if len(paired) else 4))
     if cells == 1:
         sum_one_cell(read_only(tile), paired, sums)

@@ -15,6 +15,7 @@ from polars_fsel.scan.keys import HeldGroups
 from polars_fsel.scan.threads import per_column
 from polars_fsel.stats.binning import as_numbers
 from polars_fsel.stats.extremes import END_VALUES, Extremes
+lazy from polars_fsel.stats.kernels import count_in_groups, least_in_groups
 
 _LIKE_A_CODE = re.compile(r"0|-\d+|9+\d|8{2,}|7{2,}|6{3,}")
 
@@ -59,8 +60,6 @@ class Summaries(NamedTuple):
     @classmethod
     def of_held(cls, rows: Batch, names: Sequence[str], held: HeldGroups) -> Summaries:
         """By column, and then by group."""
-        from polars_fsel.stats.kernels import count_in_groups, least_in_groups
-
         found = cls._blank(len(names) * len(held))
 
         def summarise(column: int) -> None:

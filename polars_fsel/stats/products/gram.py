@@ -19,6 +19,7 @@ from polars_fsel.stats.origins import common_origins
 from polars_fsel.stats.products.encoder import BatchEncoder, RawColumns
 from polars_fsel.stats.products.preconditioner import Preconditioner
 from polars_fsel.stats.products.terms import ONE, Key, shift_map
+lazy from polars_fsel.stats.kernels import sparse_products
 
 type Matrix = Any
 """An array; or for a few rows with many levels, a sparse array."""
@@ -194,8 +195,6 @@ def _among_levels(levels: sparse.csr_array) -> Matrix:
     """The products of the sparse columns. They are an array, unless that would be mostly empty."""
     rows, width = levels.shape
     if levels.nnz**2 > rows * _COMPILED_PRODUCTS and width <= 2 * _DENSE_LEVELS:
-        from polars_fsel.stats.kernels import sparse_products
-
         half = np.zeros((width, width))
         sparse_products(levels.indptr, levels.indices, levels.data, half)
         return half + half.T

@@ -5,9 +5,10 @@ splits on a term at fault: once that is fixed it is projected out, and once drop
 so the trouble shrinks either way.
 """
 
+import copy
 from collections.abc import Sequence
 from itertools import compress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
@@ -17,9 +18,7 @@ from polars_fsel.fitting.models.constraints import Constraints
 from polars_fsel.fitting.models.fitter import Branch, Leaderboard
 from polars_fsel.fitting.models.least_squares.fits import SteppingLeastSquaresFit
 from polars_fsel.stats.qr import LeastSquaresProblem, UpdatableQR
-
-if TYPE_CHECKING:
-    from polars_fsel.fitting.models.least_squares.walk import Walk
+lazy from polars_fsel.fitting.models.least_squares.walk import Walk
 
 _MAX_VIF = 1e9  # The walk loses about this factor of precision.
 _MAX_WALK = 256  # columns; a walk's stack is cubic in them.
@@ -91,7 +90,7 @@ class Region(NamedTuple):
             vif[whole.aliased] = np.inf
             if vif.max() <= _MAX_VIF:
                 best.offer(self.fixed + region.free)
-                return [Subtree.of(region, qr.rank, whole, term_of, vif.max())]
+                return [Subtree(region, qr.rank, whole, term_of, vif.max())]
             suspects = np.isin(free, term_of[vif > _MAX_VIF])
         return region._split(int(free[suspects][np.argmin(moves.rss[suspects])]))
 
@@ -127,21 +126,12 @@ def _offer_pairs(best: Leaderboard, qr: UpdatableQR, terms: Array, unit_columns:
             best.offer([*qr.terms, *terms[[start + left[index], start + right[index]]].tolist()])
 
 
-class Subtree(NamedTuple):
+class Subtree:
     """A well-conditioned region, or part of one, in the hands of the compiled walk."""
 
-    region: Region
-    walk: Walk
-    reachable: Array
-    slack: float
-    floor: float
-
-    @classmethod
-    def of(
-        cls, region: Region, rank: int, whole: UpdatableQR, term_of: Array, vif: float
-    ) -> Subtree:
-        from polars_fsel.fitting.models.least_squares.walk import Walk
-
+    def __init__(
+        self, region: Region, rank: int, whole: UpdatableQR, term_of: Array, vif: float
+    ) -> None:
         free, constraints = region.free, region.constraints
         takes = np.eye(len(free), dtype=bool)
         for child, term in enumerate(free):
@@ -149,15 +139,15 @@ class Subtree(NamedTuple):
         local = np.searchsorted(free, term_of)
         fixed = len(region.fixed)
         sizes = constraints.min_terms, constraints.max_terms
-        walk = Walk(whole, local, takes, (rank, fixed), sizes)
+        self.region, self.walk = region, Walk(whole, local, takes, (rank, fixed), sizes)
         # A rank that no model can have would never get a bound, and would keep every branch open.
         ways = np.zeros((len(free) + 1, len(local) + 1), bool)
         ways[0, 0] = True
         for width in np.bincount(local):
             ways[1:, width:] |= ways[:-1, :-width].copy()
         allowed = ways[max(constraints.min_terms - fixed, 0) : constraints.max_terms - fixed + 1]
-        reachable = np.append(np.zeros(rank, bool), allowed.any(axis=0))
-        return cls(region, walk, reachable, 1e-9 + 100 * EPSILON * vif, 100 * whole.floor())
+        self.reachable = np.append(np.zeros(rank, bool), allowed.any(axis=0))
+        self.slack, self.floor = 1e-9 + 100 * EPSILON * vif, 100 * whole.floor()
 
     def explore(self, best: Leaderboard, share: bool) -> Sequence[Branch]:
         limits = best.limits(self.slack, self.floor)[: len(self.reachable)]
@@ -168,5 +158,8 @@ class Subtree(NamedTuple):
                 limits = best.limits(self.slack, self.floor)
         if self.walk.level < 0:
             return []
-        other = self.walk.split() if share else None
-        return [self] if other is None else [self._replace(walk=other), self]
+        if not share or (other := self.walk.split()) is None:
+            return [self]
+        twin = copy.copy(self)
+        twin.walk = other
+        return [twin, self]
