@@ -5,12 +5,13 @@
 Columns are AR(0.5). The least-squares settings are also run through knockpy, if it is installed.
 """
 
-import time
 import warnings
+from functools import partial
 
 import numpy as np
 import polars as pl
-from harness import correlated, frame
+from harness import NotInstalled, correlated, frame
+from outside import knockoffs, outside
 
 import polars_fsel  # noqa: F401
 
@@ -58,51 +59,31 @@ def draw(target, rows, columns, signals, size, texts, seed):
     return df, {f"x{index}" for index in order[:signals]}
 
 
-def ours(df, target):
-    return df.fsel.discover("y", fdr=FDR, family=target.split(",")[0]).features
-
-
-def knockoffs(df, target):
-    from knockpy import KnockoffFilter
-
-    x = df.drop("y")
-    # It is told the true covariance, which it would otherwise have to estimate.
-    covariance = 0.5 ** np.abs(np.subtract.outer(range(x.width), range(x.width)))
-    search = KnockoffFilter(
-        ksampler="gaussian", fstat="lasso", knockoff_kwargs={"S": SOLVED.get(x.width)}
-    )
-    kept = search.forward(X=x.to_numpy(), y=df["y"].to_numpy(), Sigma=covariance, fdr=FDR)
-    SOLVED[x.width] = search.S
-    return [name for name, keep in zip(x.columns, kept, strict=True) if keep]
-
-
-SOLVED = {}
+def ours(frames, family):
+    return [df.fsel.discover("y", fdr=FDR, family=family).features for df in frames]
 
 
 def simulate(method, setting, draws):
-    results, start = [], time.perf_counter()
-    for seed in range(draws):
-        df, signals = draw(*setting, seed)
-        chosen = set(method(df, setting[0]))
-        results.append(
-            (
-                len(chosen & signals) / max(len(signals), 1),
-                len(chosen - signals) / max(len(chosen), 1),
-            )
-        )
+    frames, signals = zip(*(draw(*setting, seed) for seed in range(draws)), strict=True)
+    results = [
+        (len({*chosen} & true) / max(len(true), 1), len({*chosen} - true) / max(len(chosen), 1))
+        for chosen, true in zip(method(frames), signals, strict=True)
+    ]
     power, false = np.mean(results, axis=0)
-    return f"{power:.2f} / {false:.2f} | {(time.perf_counter() - start) / draws:.2f}"
+    return f"{power:.2f} / {false:.2f}"
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    print("| Target | Rows × columns | Signals × size | Categoricals | Draws | Power / false | s |")
+    print("| Target | Rows × columns | Signals × size | Categoricals | Draws | Power / false |")
     for *setting, draws in SETTINGS:
         target, rows, columns, signals, size, texts = setting
         title = f"{rows:,} × {columns:,} | {signals} × {size} | {texts}"
-        print(f"| {target} | {title} | {draws} | {simulate(ours, setting, draws)} |", flush=True)
+        rates = simulate(partial(ours, family=target.split(",")[0]), setting, draws)
+        print(f"| {target} | {title} | {draws} | {rates} |", flush=True)
         if target == "gaussian" and not texts:
-            print(
-                f"| the same, by knockpy | | | | 12 | {simulate(knockoffs, setting, 12)} |",
-                flush=True,
-            )
+            try:
+                rates = simulate(lambda frames: outside(knockoffs, frames, FDR), setting, 12)
+            except NotInstalled as error:
+                rates = f"not installed ({error})"
+            print(f"| the same, by knockpy | | | | 12 | {rates} |", flush=True)

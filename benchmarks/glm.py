@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 from harness import best_time, in_r, job, logistic, numbers, report, run_jobs
+from outside import glum_logistic, outside
 
 import polars_fsel  # noqa: F401
 
@@ -40,17 +41,11 @@ def fit():
         model = LogisticRegression(alpha=0, solver="newton-cholesky")
         return best_time(lambda: model.fit(x, y).coef_[0])
 
-    def glum():
-        from glum import GeneralizedLinearRegressor
-
-        model = GeneralizedLinearRegressor(family="binomial", alpha=0)
-        return best_time(lambda: model.fit(x.to_numpy(), y).coef_)
-
     report(
         "`fit`, 1M × 50",
         partial(df.fsel.fit, "y"),
         lambda model: model.coefficients["estimate"][1:].to_numpy(),
-        {"LogisticRegression": scikit_learn, "glum": glum},
+        {"LogisticRegression": scikit_learn, "glum": partial(outside, glum_logistic, x, y)},
         1e-2,
     )
 

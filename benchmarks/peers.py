@@ -23,6 +23,7 @@ from harness import (
     run_jobs,
     write_parquet_files,
 )
+from outside import mrmrs_regression, outside
 
 import polars_fsel  # noqa: F401
 
@@ -127,19 +128,11 @@ def knn():
 @job
 def mrmr():
     df = regression(200_000, 200, signals=30)
-
-    def peer():
-        import mrmrs
-
-        x = df.drop("y")
-        seconds, chosen = best_time(lambda: mrmrs.mrmr(x, df["y"], 20, "regression"))
-        return seconds, [int(feature.name[1:]) for feature in chosen]
-
     report(
         "`mrmr` correlation, 200k × 200, k = 20",
         partial(df.fsel.mrmr, "y", k=20, adjusted=False),
         numbers,
-        {"mrmrs": peer},
+        {"mrmrs": partial(outside, mrmrs_regression, df.drop("y"), df["y"], 20)},
     )
 
 
