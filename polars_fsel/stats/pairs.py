@@ -51,18 +51,32 @@ class _Sums:
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(cls, y: Array, lefts: int, *, filled: bool = False) -> _Sums:
-        """From deviations by (column, row), or a stack of those. It overwrites their gaps."""
-        if np.isnan(sums := _total(y)).any():
+    def of(cls, rows: Array, lefts: int, *, filled: bool = False) -> _Sums:
+        """From a row of ones and then the deviations by (column, row), or a stack of those.
+
+        It overwrites their gaps.
+        """
+        y, height = rows[..., 1:, :], rows.shape[-1]
+        if np.isnan(squares := np.vecdot(y, y)).any():
             # Gaps take several passes, which are faster over runs of rows that stay in cache.
-            runs = np.array_split(
-                y, max(min(y.size // _RUN_CELLS, y.shape[-1] // _LEAST_RUN), 1), -1
-            )
+            runs = np.array_split(y, max(min(y.size // _RUN_CELLS, height // _LEAST_RUN), 1), -1)
             return reduce(cls.add, (cls._around_gaps(run, lefts, filled) for run in runs))
-        n, squares = np.full((1, 1), float(y.shape[-1])), np.vecdot(y, y)
-        own = np.array([np.full(sums.shape, y.shape[-1]), sums, squares])
-        x, xx, xy = sums[..., :lefts, None], squares[..., :lefts, None], y[..., :lefts, :] @ y.mT
+        products = rows[..., : lefts + 1, :] @ rows.mT
+        sums, xy = products[..., 0, 1:], products[..., 1:, 1:]
+        n, own = (
+            np.full((1, 1), float(height)),
+            np.array([np.full(sums.shape, height), sums, squares]),
+        )
+        x, xx = sums[..., :lefts, None], squares[..., :lefts, None]
         return cls(n, x, xx, sums[..., None, :], squares[..., None, :], xy, own)
+
+    @classmethod
+    def about_means(cls, stack: Array) -> _Sums:
+        """Of every pair of columns, in each group of a stack."""
+        count, width, height = stack.shape
+        rows = np.ones((count, 1 + width, height))
+        np.subtract(stack, means_of(stack), out=rows[:, 1:])
+        return cls.of(rows, width)
 
     @classmethod
     def _around_gaps(cls, y: Array, lefts: int, filled: bool) -> _Sums:
@@ -78,7 +92,7 @@ class _Sums:
 
         x, y_sums = by_pair(y)
         xx, yy = np.zeros((2, 1, 1)) if filled else by_pair(squares)
-        own = np.array([_total(side) for side in (has, y, squares)])
+        own = np.array([np.einsum("...j->...", side) for side in (has, y, squares)])
         return cls(products(has, has), x, xx, y_sums, yy, products(y, y), own)
 
     def add(self, other: _Sums) -> _Sums:
@@ -128,8 +142,8 @@ class PairReducer(TaskReducer[_Sums, Correlations]):
 
     @np.errstate(all="ignore")
     def _multiply(self, piece: Batch, origins: Array) -> _Sums:
-        y = ones_and_deviations(piece.select(self.columns), origins, self._plain)[1:]
-        return replace(_Sums.of(y, self._lefts, filled=self._filled), origins=origins)
+        rows = ones_and_deviations(piece.select(self.columns), origins, self._plain)
+        return replace(_Sums.of(rows, self._lefts, filled=self._filled), origins=origins)
 
     @np.errstate(all="ignore")
     def merge(self, total: _Sums, later: _Sums) -> _Sums:
@@ -186,7 +200,7 @@ def pairwise_correlations(source: Source, names: Sequence[str]) -> Correlations:
 @np.errstate(all="ignore")
 def stacked_correlations(stack: Array) -> Correlations:
     """`pairwise_correlations` in each group of a stack, by (group, left, right)."""
-    sums = _Sums.of(stack - means_of(stack), stack.shape[1])
+    sums = _Sums.about_means(stack)
     sides = sums.n, sums.x, sums.xx, sums.y, sums.yy
     r = _pairwise_r(sums.xy, *sides)
     if sums.n.size > 1:  # There are gaps.
@@ -196,7 +210,7 @@ def stacked_correlations(stack: Array) -> Correlations:
             pairs = np.stack([stack[groups, left], stack[groups, rights]], axis=1)
             pairs[np.isnan(pairs).any(axis=1, keepdims=True).repeat(2, axis=1)] = np.nan
             # Now both have the same gaps, so each is centred on the rows that they share.
-            own = _Sums.of(pairs - means_of(pairs), 2)
+            own = _Sums.about_means(pairs)
             again = _pairwise_r(own.xy, own.n, own.x, own.xx, own.y, own.yy)[:, 0, 1]
             r[groups, left, rights] = r[groups, rights, left] = again
     return Correlations(r, np.broadcast_to(sums.n, r.shape))
@@ -215,10 +229,6 @@ def pearson_r(cross: Array, x_ss: Array, y_ss: Array, n: Array) -> Array:
     r = np.where((x_ss == 0) | (y_ss == 0), np.nan, cross / np.sqrt(x_ss) / np.sqrt(y_ss))
     r = np.where(np.abs(r) > 1 - 1e-14, np.sign(r), r)
     return np.where((n > 1) & np.isfinite(x_ss + y_ss), r, np.nan)
-
-
-def _total(values: Array) -> Array:
-    return np.asarray(np.einsum("...j->...", values))
 
 
 def _pairwise_r(xy: Array, n: Array, x: Array, xx: Array, y: Array, yy: Array) -> Array:
