@@ -38,7 +38,6 @@ from polars_fsel.fitting.search.stepwise import Stepwise
 from polars_fsel.scan.progress import progress
 from polars_fsel.scan.threads import one_blas_thread, thread_count
 
-_MAX_BACKWARD = 256  # columns, for the backward path to be worth its cost as a first guess
 _MAX_AT_ONCE = 256  # columns, for all sizes to be tried before the chosen model is proven
 _FIRST_SHARE = 0.1  # Of the time, before the chosen model is proven by itself.
 _ALONE = 0.003  # seconds of work before threads are started
@@ -119,11 +118,13 @@ class BestSubset(Search):
         choice_proven, unexplored = False, [root]
 
         with one_blas_thread():
-            guesses = _offer_greedy_paths(fitter, constraints, best, deadline)
+            guesses = _offer_forward_path(fitter, constraints, best, deadline)
             # Proving every size proves the choice too, and usually takes a moment.
             if by_size and not fitter.iterates and fitter.widths.sum() < _MAX_AT_ONCE:
                 deque(guesses, maxlen=0)
-                unexplored = _explore(unexplored, best, start + limit * _FIRST_SHARE)
+                unexplored = _prove_sizes(
+                    root, fitter, constraints, best, start + limit * _FIRST_SHARE
+                )
             if unexplored and criterion is not None:
                 self._follow_to_optimum(guesses, constraints, criterion)
                 choice_proven = self._prove_choice(root, best, criterion, deadline)
@@ -172,10 +173,10 @@ class BestSubset(Search):
                 return
 
 
-def _offer_greedy_paths(
+def _offer_forward_path(
     fitter: Fitter, constraints: Constraints, best: BestModels, deadline: float
 ) -> Iterator[Fit]:
-    """Offer the forward path, a model at a time, then the backward: early bounds cut most."""
+    """Offer the forward path, a model at a time: early bounds cut most."""
     fit = fitter.start(constraints.include)
     best.offer(fit.terms, fit)
     while len(fit.terms) < constraints.max_terms and len(terms := constraints.addable(fit.terms)):
@@ -190,14 +191,28 @@ def _offer_greedy_paths(
             fit.become(constraints.shown(fit.terms))
         best.offer(fit.terms, fit)
         yield fit
-    is_cheap = fitter.widths.sum() < min(constraints.rank_limit, _MAX_BACKWARD)
-    if is_cheap and not fitter.iterates and constraints.max_terms > 2:  # Pairs need no guess.
-        fit.become(constraints.shown(range(len(fitter.widths))))
-        while len(terms := constraints.droppable(fit.terms)):
-            moves = fit.weigh(terms, NO_TERMS)
-            losses = (moves.deviance - fit.deviance) / np.maximum(fit.rank - moves.rank, 1)
-            fit.drop(int(terms[np.argmin(losses)]))
-            best.offer(fit.terms, fit)
+
+
+def _prove_sizes(
+    root: Branch, fitter: Fitter, constraints: Constraints, best: BestModels, deadline: float
+) -> list[Branch]:
+    """`_explore`, with better guesses if two rounds show that the problem is not an easy one."""
+    branches = [root]
+    for _ in range(2):
+        branches = [*branch.explore(best, share=False) for branch in branches]
+    if branches and constraints.max_terms > 2 and fitter.widths.sum() < constraints.rank_limit:
+        _offer_backward_path(fitter, constraints, best)
+    return _explore(branches, best, deadline)
+
+
+def _offer_backward_path(fitter: Fitter, constraints: Constraints, best: BestModels) -> None:
+    """On correlated columns, it finds large models that the forward path misses."""
+    fit = fitter.start(constraints.shown(range(len(fitter.widths))))
+    while len(terms := constraints.droppable(fit.terms)):
+        moves = fit.weigh(terms, NO_TERMS)
+        losses = (moves.deviance - fit.deviance) / np.maximum(fit.rank - moves.rank, 1)
+        fit.drop(int(terms[np.argmin(losses)]))
+        best.offer(fit.terms, fit)
 
 
 def _explore(branches: list[Branch], best: BestModels, deadline: float) -> list[Branch]:
