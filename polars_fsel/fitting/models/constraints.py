@@ -35,7 +35,9 @@ class Constraints:
         return self.min_terms <= self.size(terms) <= self.max_terms
 
     def with_lines(self, terms: Iterable[int]) -> list[int]:
-        return list(dict.fromkeys(t for term in terms for t in (self.lines.get(term, term), term)))
+        if self.lines:
+            terms = (*(self.lines.get(term, term), term) for term in terms)
+        return list(dict.fromkeys(terms))
 
     def bending(self, terms: Sequence[int]) -> Array:
         """The curves that could take the place of lines in a model, which leaves its size."""
@@ -48,7 +50,9 @@ class Constraints:
         return [term for term, parents in enumerate(self.parents) if parents]
 
     def with_parents(self, terms: Iterable[int]) -> list[int]:
-        return list(dict.fromkeys(t for term in terms for t in (*self.parents[term], term)))
+        if self.interactions:
+            terms = (*(*self.parents[term], term) for term in terms)
+        return list(dict.fromkeys(terms))
 
     def addable(self, terms: Sequence[int]) -> Array:
         allowed, present = np.ones(len(self.parents), bool), set(terms)
@@ -59,8 +63,8 @@ class Constraints:
 
     def droppable(self, terms: Sequence[int]) -> Array:
         """Later terms first, so that of two tied terms the earlier stays."""
-        needed = {parent for term in terms for parent in self.parents[term]}
-        needed.update(self.lines[term] for term in terms if term in self.lines)
+        needed = {*self.parents[term] for term in terms} if self.interactions else set()
+        needed.update(self.lines[term] for term in self.lines.keys() & terms)
         return np.array(sorted(set(terms) - needed - set(self.include), reverse=True), np.intp)
 
 
