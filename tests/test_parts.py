@@ -229,9 +229,10 @@ def test_every_call_on_a_dask_cluster(files):
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork here")
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_forked_worker_is_refused(files):
+@pytest.mark.parametrize("method", ["fork", "forkserver"])
+def test_a_forked_worker_is_refused(files, method):
     with (
-        ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool,
+        ProcessPoolExecutor(1, multiprocessing.get_context(method)) as pool,
         pytest.raises(fsel.ArgumentError, match="spawn"),
     ):
         fsel.rank(files[1], "y", executor=pool)

@@ -1,5 +1,6 @@
 """A frame given in parts: their common schema, and running work on each."""
 
+import multiprocessing
 import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
@@ -121,12 +122,18 @@ def run_each[R](tasks: Sequence[Callable[[], R]], executor: Executor | None) -> 
 
 def _refuse_fork(executor: Executor) -> None:
     """Ask before any frame is sent, since a forked Polars hangs on its first use."""
-    if executor.submit(_is_fork_of, os.getpid()).result():
+    if executor.submit(_is_forked, os.getpid()).result():
         raise ArgumentError(
             "the executor's workers are forked, and Polars does not survive a fork. Start them "
             'with `mp_context=multiprocessing.get_context("spawn")`'
         )
 
 
-def _is_fork_of(parent: int) -> bool:
-    return parent == _IMPORTED_BY != os.getpid()
+def _is_forked(caller: int) -> bool:
+    """From the caller, or from a fork server, which runs the top level of the user's script."""
+    if os.getpid() == caller:
+        return False
+    is_child = multiprocessing.parent_process() is not None
+    return caller == _IMPORTED_BY or (
+        is_child and multiprocessing.get_start_method() == "forkserver"
+    )
