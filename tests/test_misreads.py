@@ -177,12 +177,15 @@ def test_predict_refuses_a_column_of_another_kind():
         (reread, "'store' must be text"),
         (df.cast({"a": str}), "'a' must be a number"),
         (df.cast({"day": pl.Int32}), "'day' must be a date"),
+        (df.cast({"day": str}), "'day' must be a date"),
     ]:
         with pytest.raises(pl.exceptions.InvalidOperationError, match=message):
             wrong.select(prediction)
     alike = df.cast({"store": pl.Categorical, "day": pl.Datetime("ms")})
     assert_frame_equal(alike.select(prediction), df.select(prediction))
     blank = [df.with_columns(a=pl.lit(None, dtype)).select(prediction) for dtype in (str, float)]
+    assert_frame_equal(*blank)
+    blank = [df.with_columns(day=pl.lit(None, t)).select(prediction) for t in (str, pl.Date)]
     assert_frame_equal(*blank)
 
 

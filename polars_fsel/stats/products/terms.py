@@ -130,6 +130,8 @@ class Variable:
         if self.text:
             return values.cast(pl.String)
         if self.unit:
+            if self.expression is None:  # Casting text to a date would fail before `kind_check`.
+                values = pl.coalesce(cs.by_name(self.name) - cs.string(), None).alias(self.name)
             values = values.cast(self.temporal_type)
         return values.cast(pl.Float64, strict=False).fill_nan(None)
 
