@@ -97,6 +97,17 @@ for name in ("plots", "sklearn", "testing"):
         assert advice in printed
 
 
+def test_results_can_be_inspected_without_altair():
+    program = """
+import inspect
+sys.modules.update(altair=None)
+for result in (polars_fsel.Selection, polars_fsel.LinearModel, polars_fsel.Validation):
+    inspect.getmembers(inspect.getmodule(result))
+    print(inspect.signature(result.plot).return_annotation[:4])
+"""
+    assert run(program) == "alt.\n" * 3
+
+
 def test_numba_works_where_nothing_can_be_written(tmp_path):
     # A file where each cache folder should be stops even root from writing.
     copy = shutil.copytree(PACKAGE, tmp_path / "polars_fsel", ignore=lambda *_: ["__pycache__"])

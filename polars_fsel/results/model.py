@@ -3,10 +3,9 @@
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from os import PathLike
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import polars as pl
-lazy import altair as alt
 
 from polars_fsel.core.arguments import pick
 from polars_fsel.core.columns import Data, IntoColumn
@@ -39,7 +38,10 @@ from polars_fsel.scan.resolve import resolve
 from polars_fsel.stats.families import Family, FamilyName
 from polars_fsel.stats.metrics import ErrorReducer
 from polars_fsel.stats.products.terms import Variable
-lazy from polars_fsel.results.charts import effect_chart
+
+# Altair is optional, and a lazy import would make `help()` and `inspect` need it.
+if TYPE_CHECKING:
+    import altair as alt
 
 # What a file stores as it is, and as tables. The names are part of the format.
 _PLAIN_FIELDS = (
@@ -300,8 +302,10 @@ class LinearModel(Summarised):
             t.insert_column(0, c.alias("class")) for t, c in zip(tables, classes, strict=True)
         )
 
-    def plot(self, term: str) -> alt.TopLevelMixin:
+    def plot(self, term: str) -> "alt.TopLevelMixin":  # noqa: UP037
         """An Altair chart of `effect(term)`."""
+        from polars_fsel.results.charts import effect_chart
+
         return effect_chart(
             self.effect(term), self._labels.get(term, term), self._family.effect_label(self.target)
         )

@@ -3,11 +3,10 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
-from typing import Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import polars as pl
 import polars.selectors as cs
-lazy import altair as alt
 
 from polars_fsel.core.arguments import not_found, schema_of, spelling
 from polars_fsel.core.columns import DataT, Frame, IntoColumn, unused_name
@@ -23,7 +22,10 @@ from polars_fsel.results.summary import Summarised, describe_excluded, wrapped
 from polars_fsel.scan.parts import map_parts
 from polars_fsel.stats.families import FamilyName
 from polars_fsel.stats.products.terms import Variable
-lazy from polars_fsel.results.charts import path_chart
+
+# Altair is optional, and a lazy import would make `help()` and `inspect` need it.
+if TYPE_CHECKING:
+    import altair as alt
 
 # What a file stores as it is. The names are part of the format.
 _PLAIN_FIELDS = (
@@ -106,8 +108,10 @@ class Selection(Summarised):
             frame = frame.with_columns(e.alias(name) for name, e in self._added.items())
         return frame.drop(cs.by_name([name for name in schema if name in unchosen]))
 
-    def plot(self, kind: Literal["path", "inclusion", "cp"] = "path") -> alt.TopLevelMixin:
+    def plot(self, kind: Literal["path", "inclusion", "cp"] = "path") -> "alt.TopLevelMixin":  # noqa: UP037
         """An Altair chart: the criterion along the path, which terms each model has, or Cp."""
+        from polars_fsel.results.charts import path_chart
+
         return path_chart(self.path, self._criterion(), kind)
 
     def write_json(self, path: str | PathLike[str]) -> None:

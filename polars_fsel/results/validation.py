@@ -1,12 +1,15 @@
 """What `validate` returns."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import polars as pl
-lazy import altair as alt
 
 from polars_fsel.results.summary import Summarised, number, text_table, wrapped
-lazy from polars_fsel.results.charts import scores
+
+# Altair is optional, and a lazy import would make `help()` and `inspect` need it.
+if TYPE_CHECKING:
+    import altair as alt
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,8 +34,10 @@ class Validation(Summarised):
     """Why there is no loss, if there is none."""
     _timing: str = ""
 
-    def plot(self) -> alt.TopLevelMixin:
+    def plot(self) -> "alt.TopLevelMixin":  # noqa: UP037
         """An Altair chart of how often each feature was chosen."""
+        from polars_fsel.results.charts import scores
+
         return scores(self.frequency, "share").properties(
             title=f"Share of {self.folds.height} folds that chose each"
         )
