@@ -124,8 +124,8 @@ def _refuse_fork(executor: Executor) -> None:
     """Ask before any frame is sent, since a forked Polars hangs on its first use."""
     if executor.submit(_is_forked, os.getpid()).result():
         raise ArgumentError(
-            "the executor's workers are forked, and Polars does not survive a fork. Start them "
-            'with `mp_context=multiprocessing.get_context("spawn")`'
+            "the executor's workers are forked, as they are by default on Linux, and Polars does "
+            'not survive a fork. Start them with `mp_context=multiprocessing.get_context("spawn")`'
         )
 
 
@@ -134,6 +134,5 @@ def _is_forked(caller: int) -> bool:
     if os.getpid() == caller:
         return False
     is_child = multiprocessing.parent_process() is not None
-    return caller == _IMPORTED_BY or (
-        is_child and multiprocessing.get_start_method() == "forkserver"
-    )
+    method = multiprocessing.get_start_method() if is_child else None
+    return caller == _IMPORTED_BY or method in ("fork", "forkserver")
