@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
-from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -71,7 +70,7 @@ class TimeFolds(Splitter):
                 "Two folds must have rows before their gap: give a shorter one, or more `folds`"
             )
 
-        cuts = sorted({*chain.from_iterable(pairs), *limits})
+        cuts = sorted({*pair for pair in pairs}.union(limits))
         block = {cut: number for number, cut in enumerate(cuts, 1)}
         stops = [*(block[start] for _, start in pairs[1:]), len(cuts) + 1]
         spans = [

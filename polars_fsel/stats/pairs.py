@@ -63,10 +63,8 @@ class _Sums:
             return reduce(cls.add, (cls._around_gaps(run, lefts, filled) for run in runs))
         products = rows[..., : lefts + 1, :] @ rows.mT
         sums, xy = products[..., 0, 1:], products[..., 1:, 1:]
-        n, own = (
-            np.full((1, 1), float(height)),
-            np.array([np.full(sums.shape, height), sums, squares]),
-        )
+        n = np.full((1, 1), float(height))
+        own = np.array([np.full(sums.shape, height), sums, squares])
         x, xx = sums[..., :lefts, None], squares[..., :lefts, None]
         return cls(n, x, xx, sums[..., None, :], squares[..., None, :], xy, own)
 

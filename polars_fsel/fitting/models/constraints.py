@@ -77,5 +77,5 @@ def without_contained(
     """Less each line that a curve among them contains, unless it is kept or an interaction's."""
     contained = {lines[term] for term in terms if term in lines}.difference(keep)
     if contained:
-        contained.difference_update(parent for term in terms for parent in parents[term])
+        contained.difference_update(*parents[term] for term in terms)
     return [term for term in terms if term not in contained]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, islice
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -74,7 +74,7 @@ class ErrorScan:
         own = [model._for_errors() for model in models]
         matches = [v.on_new_rows() == value for v, value in self.inputs.seen] if seen else []
         source, names = self.source.with_expressions(
-            self.data, [*chain.from_iterable(own), *matches]
+            self.data, [*columns for columns in own] + matches
         )
         unused = iter(names)
         reducers = [

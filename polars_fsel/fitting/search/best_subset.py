@@ -196,7 +196,7 @@ def _offer_forward_path(
 def _prove_sizes(
     root: Branch, fitter: Fitter, constraints: Constraints, best: BestModels, deadline: float
 ) -> list[Branch]:
-    """`_explore`, with better guesses if two rounds show that the problem is not an easy one."""
+    """`_explore`, with better guesses first, unless two rounds are enough to finish."""
     branches = [root]
     for _ in range(2):
         branches = [*branch.explore(best, share=False) for branch in branches]

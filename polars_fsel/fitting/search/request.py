@@ -84,6 +84,6 @@ class SearchRequest:
     def __getstate__(self) -> dict[str, object]:
         try:
             pickle.dumps(self.criterion)
-        except pickle.PicklingError, AttributeError:  # A lambda must not stop a result's pickle.
+        except pickle.PicklingError:  # A lambda must not stop a result's pickle.
             return self.__dict__ | {"criterion": "auto", "lost": "its criterion, once pickled"}
         return self.__dict__
