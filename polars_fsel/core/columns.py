@@ -176,4 +176,4 @@ def float_rows(batch: pl.DataFrame, plain: bool) -> Array:
 
 
 def check_missing(missing: str) -> None:
-    check_choice("missing", missing, ("indicator", "drop"))
+    check_choice("missing", missing, Missing)

@@ -7,6 +7,7 @@ import numbers
 import warnings
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from typing import TypeAliasType, get_args
 
 
 class FselError(Exception):
@@ -67,7 +68,10 @@ def listing(values: Iterable[object], most: int = 5) -> str:
     return (", ".join(map(repr, shown[:most])) or "none") + rest
 
 
-def check_choice(name: str, value: object, allowed: Collection[str]) -> None:
+def check_choice(name: str, value: object, allowed: Collection[str] | TypeAliasType) -> None:
+    """`allowed` may be the alias of a `Literal`."""
+    if isinstance(allowed, TypeAliasType):
+        allowed = get_args(allowed.__value__)
     if not isinstance(value, str) or value not in allowed:
         raise ArgumentError(f"`{name}` must be one of {listing(allowed, 20)}; got {value!r}")
 

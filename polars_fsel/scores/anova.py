@@ -42,7 +42,6 @@ from polars_fsel.tables.gaps import put_gaps
 from polars_fsel.tables.run import Score, fill_each_group, lazy_if_lazy, score_table
 
 type Side = Literal["auto", "feature", "target"]
-_SIDES = ("auto", "feature", "target")
 
 
 def _feature_is_groups(feature: pl.DataType, target: pl.DataType, groups: Side) -> bool:
@@ -75,7 +74,7 @@ def anova_f_expr(feature: pl.Expr, target: IntoColumn, *, groups: Side = "auto")
     >>> round(df.select(pl.col("x").fsel.anova_f("g")).item(), 6)
     13.5
     """
-    check_choice("groups", groups, _SIDES)
+    check_choice("groups", groups, Side)
     # Differences from a value of the group keep the digits of a shifted column.
     origin, d = pl.element().first(), pl.element() - pl.element().first()
     moments = pl.struct(origin=origin, offset=d.mean(), variance=d.var(0), size=pl.element().len())
@@ -163,7 +162,7 @@ def anova_source(
 
 
 def anova_score(groups: Side = "auto", missing: Missing = "drop") -> Score:
-    check_choice("groups", groups, _SIDES)
+    check_choice("groups", groups, Side)
     fields = {
         **dict.fromkeys(("f", "ss_between", "ss_within"), pl.Float64),
         **dict.fromkeys(("df_between", "df_within"), pl.Int64),

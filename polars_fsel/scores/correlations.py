@@ -17,7 +17,7 @@ from polars_fsel.scan.collect import Collect
 from polars_fsel.scan.driver import scan_with_census
 from polars_fsel.scan.resolve import resolve
 from polars_fsel.scan.source import Source
-from polars_fsel.scores.r2 import METHODS, Method, r2_score
+from polars_fsel.scores.r2 import Method, r2_score
 from polars_fsel.stats.pairs import Correlations, pairwise_correlations, stacked_correlations
 from polars_fsel.stats.ranks import with_ranks
 from polars_fsel.stats.stacks import map_stacks
@@ -59,7 +59,7 @@ def correlations(
     [('a', 'b', -1.0, 4)]
     """
     check_number("min_abs_r", min_abs_r, 0, 1)
-    check_choice("method", method, METHODS)
+    check_choice("method", method, Method)
     source = resolve(
         frame,
         None,

@@ -42,7 +42,6 @@ from polars_fsel.tables.gaps import put_gaps
 from polars_fsel.tables.run import Score, lazy_if_lazy, score_table
 
 type Method = Literal["pearson", "spearman"]
-METHODS = ("pearson", "spearman")
 
 
 @documented()
@@ -64,7 +63,7 @@ def r2_expr(feature: pl.Expr, target: IntoColumn, *, method: Method = "pearson")
     >>> round(df.select(pl.col("x").fsel.r2("y")).item(), 6)
     0.64
     """
-    check_choice("method", method, METHODS)
+    check_choice("method", method, Method)
 
     def build(feature: Typed, target: Typed) -> pl.Expr:
         x, y = values_of(feature, NUMERIC), values_of(target, NUMERIC)
@@ -129,7 +128,7 @@ def r2(
 
 
 def r2_score(method: Method = "pearson", missing: Missing = "drop") -> Score:
-    check_choice("method", method, METHODS)
+    check_choice("method", method, Method)
     fields = dict.fromkeys(("r2", "r", "p_value"), pl.Float64)
     return Score(
         fields,

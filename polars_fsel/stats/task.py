@@ -24,7 +24,7 @@ type Task = Literal["auto", "regression", "classification"]
 
 def check_task(source: Source, task: str) -> None:
     assert source.target is not None
-    check_choice("task", task, ("auto", "regression", "classification"))
+    check_choice("task", task, Task)
     if task == "regression":
         require_kind(source.target, source.dtypes[source.target], NUMERIC, "the target")
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from inspect import signature
-from typing import Any, Literal, TypedDict, get_args
+from typing import Any, Literal, TypedDict
 
 import polars as pl
 
@@ -120,7 +120,7 @@ class Options:
             check_number("validation", self.validation, 0, 1, optional=True)  # type: ignore[arg-type]
         check_number("sigma2", self.sigma2, 1e-300, optional=True)
         self._check_time_order()
-        check_choice("family", self.family, get_args(FamilyName.__value__))
+        check_choice("family", self.family, FamilyName)
         if self.dispersion != "auto":
             check_number("dispersion", self.dispersion, 1e-300, 1e300)
         if self.family != "poisson" and (self.exposure is not None or self.dispersion != "auto"):
