@@ -107,16 +107,14 @@ class Splitter:
             raise DataError("the target's early rows are constant or lack a class, in every fold")
         return results
 
-    def halves(self, blocks: Sequence[str], count: int, seed: int) -> list[Split]:
+    def halves(self, blocks: Sequence[str], count: int, seed: int) -> Iterator[Split]:
         """Random splits of the blocks into two halves, each used both ways round."""
         Splitter().splits(blocks)  # It refuses a single block.
-        splits = []
         for turn in range(count // 2):
             draws = mixed(pl.int_range(len(blocks), dtype=pl.UInt64) + turn * len(blocks), seed)
             runs = [range(i, i + 1) for i in pl.select(draws.arg_sort()).to_series()]
             first, second = tuple(runs[: len(runs) // 2]), tuple(runs[len(runs) // 2 :])
-            splits += [Split(first, second), Split(second, first)]
-        return splits
+            yield from (Split(first, second), Split(second, first))
 
     def label(self, block: object) -> str:
         if block is None:

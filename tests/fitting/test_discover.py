@@ -80,3 +80,18 @@ def test_the_rate_holds_and_the_signals_are_found(family, columns):
         false.append(len(chosen - {"x0", "x1"}) / max(len(chosen), 1))
         found.append(len(chosen & {"x0", "x1"}) / 2)
     assert np.mean(false) <= 0.2 and np.mean(found) == 1
+
+
+def test_a_class_of_two_rows_is_in_both_halves_of_every_split():
+    df = noise(300, 100).with_columns(
+        y=pl.when(pl.int_range(300) < 2).then(2).otherwise(pl.col("x0") + pl.col("x99") / 2 > 0)
+    )
+    found = df.drop("x99").fsel.discover("y", family="multinomial")
+    assert "split samples" in found.method
+    assert found.features == ["x0"]
+
+
+def test_a_class_that_no_split_can_share_is_refused():
+    df = noise(120, 60).with_columns(y=pl.int_range(120) < 10, site=pl.int_range(120) // 10)
+    with pytest.raises(fsel.DataError, match="one half always lacks a class of 'y'"):
+        df.fsel.discover("y", groups="site")

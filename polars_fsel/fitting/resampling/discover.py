@@ -1,8 +1,9 @@
 """The terms that matter given all the others, at a stated false discovery rate."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
+from contextlib import suppress
 from functools import partial
 from typing import Unpack
 
@@ -10,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from polars_fsel.core.columns import IntoColumn
-from polars_fsel.core.errors import ArgumentError, check_number
+from polars_fsel.core.errors import ArgumentError, DataError, NothingToLearn, check_number
 from polars_fsel.core.limits import MAX_CLASSES, MAX_PARAMETERS
 from polars_fsel.core.numerics import Array, best_first
 from polars_fsel.core.pvalues import q_values
@@ -27,6 +28,7 @@ from polars_fsel.scan.progress import progress
 from polars_fsel.scan.splitters import Split
 
 _SPLITS = 20
+_MOST_DRAWS = 10 * _SPLITS
 _LEAST_SHARE = 0.05  # Of the splits, whose p-values may speak for a term.
 _ROWS_EACH = 6  # for each parameter that one half hands to the other
 
@@ -131,18 +133,13 @@ def _in_full_model(fitter: Fitter, terms: Sequence[int]) -> tuple[Array, list[in
 
 def _over_splits(evaluator: Evaluator, seed: int) -> Array:
     """P-values that are valid on average over the terms, which is what a q-value needs."""
-    fitter, terms = evaluator.fitter, evaluator.full_terms
+    terms = evaluator.full_terms
     place = {term: index for index, term in enumerate(terms)}
     adjusted = np.ones((_SPLITS, len(terms)))
     with progress("Splitting", "splits", _SPLITS) as advance:
-        for row, split in zip(
-            adjusted, evaluator.splitter.halves(fitter.blocks, _SPLITS, seed), strict=True
-        ):
-            tester = fitter.on_split(Split(split.test, split.training))
+        for row, (chooser, tester) in zip(adjusted, _halves(evaluator, seed), strict=False):
             chosen = [
-                t
-                for t in _screen(fitter.on_split(split), tester.informative_rows / _ROWS_EACH)
-                if t in place
+                t for t in _screen(chooser, tester.informative_rows / _ROWS_EACH) if t in place
             ]
             while chosen and (found := _in_full_model(tester, chosen)) is None:
                 chosen = chosen[: len(chosen) // 2]  # They all but separate the classes.
@@ -155,6 +152,21 @@ def _over_splits(evaluator: Evaluator, seed: int) -> Array:
         axis=0
     )
     return np.where(combined < len(terms), combined / len(terms), 1.0)
+
+
+def _halves(evaluator: Evaluator, seed: int) -> Iterator[tuple[Fitter, Fitter]]:
+    """Fitters of random halves. A split in which one half lacks a rare class is drawn again."""
+    fitter, found = evaluator.fitter, False
+    for split in evaluator.splitter.halves(fitter.blocks, _MOST_DRAWS, seed):
+        with suppress(NothingToLearn):
+            halves = fitter.on_split(split), fitter.on_split(Split(split.test, split.training))
+            found = True
+            yield halves
+    if not found:
+        raise DataError(
+            f"`discover` must split these rows in two, but one half always lacks a class of "
+            f"{fitter.candidates.target!r}, or all its counts. Merge rare classes"
+        )
 
 
 def _screen(fitter: Fitter, room: float) -> list[int]:

@@ -81,7 +81,7 @@ class Glm:
             )
             raise NothingToLearn(
                 f"every row with {absent} in the target is held out at once, which leaves "
-                "none to fit. Merge rare classes, or change the folds"
+                "none to fit. Merge rare classes, or hold out other rows"
             )
         self._solver, self.null_deviance = Solver(likelihood, design), likelihood.null_deviance
 
