@@ -22,6 +22,7 @@ from polars_fsel.results.charts import (
     as_text,
     chart_of,
     check_chart_size,
+    date_axis,
     name_axis,
     scores,
     step_for,
@@ -113,6 +114,8 @@ def groups(frame: Frame, target: IntoColumn, feature: IntoColumn) -> alt.TopLeve
     label = (
         label.dt.to_string("polars") if source.dtypes[by] == pl.Duration else label.cast(pl.String)
     )
+    is_date = isinstance(source.dtypes[of], pl.Date | pl.Datetime)
+    values = col(of).dt.epoch("ms") if is_date else values_of(source.typed(of))
     levels = {"low": 0, "q1": 0.25, "median": 0.5, "q3": 0.75, "high": 1}
     data = (
         scan(source, Collect(source, source.features))
@@ -120,7 +123,7 @@ def groups(frame: Frame, target: IntoColumn, feature: IntoColumn) -> alt.TopLeve
         .group_by(group=source.typed(by)[0])
         .agg(
             n=pl.len(),
-            **{k: values_of(source.typed(of)).quantile(q, "linear") for k, q in levels.items()},
+            **{k: values.quantile(q, "linear") for k, q in levels.items()},
         )
         .sort("median" if source.is_text(by) else "group", "group")
         .with_columns(label)
@@ -128,16 +131,20 @@ def groups(frame: Frame, target: IntoColumn, feature: IntoColumn) -> alt.TopLeve
     check_chart_size(data.height, f"groups of {by!r}")
     if not data.height:
         raise DataError(f"no row has both {by!r} and {of!r}")
-    tips = ["group:N", "n:Q", *(f"{name}:Q" for name in levels)]
+    kind = "T" if is_date else "Q"
+    tips = ["group:N", "n:Q", *(f"{name}:{kind}" for name in levels)]
     base = chart_of(data).encode(
         name_axis(alt.Y, "group", data["group"].to_list(), source.label(by)), tooltip=tips
     )
-    whiskers = base.mark_rule().encode(
-        alt.X("low:Q", title=as_text(source.label(of)), scale=alt.Scale(zero=False)), x2="high:Q"
-    )
+    x = alt.X("low:Q", title=as_text(source.label(of)), scale=alt.Scale(zero=False))
+    if is_date:
+        x = date_axis("low", source.label(of), pl.concat([data["low"], data["high"]]))
+    whiskers = base.mark_rule().encode(x, x2=f"high:{kind}")
     thick = 0.7 * step_for(data.height)["step"]
-    boxes = base.mark_bar(color=BLUE, size=thick).encode(x="q1:Q", x2="q3:Q")
-    medians = base.mark_tick(color="black", thickness=2, opacity=1, size=thick).encode(x="median:Q")
+    boxes = base.mark_bar(color=BLUE, size=thick).encode(x=f"q1:{kind}", x2=f"q3:{kind}")
+    medians = base.mark_tick(color="black", thickness=2, opacity=1, size=thick).encode(
+        x=f"median:{kind}"
+    )
     chart: alt.LayerChart = (whiskers + boxes + medians).properties(
         width=400, height=step_for(data.height)
     )

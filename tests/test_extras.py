@@ -119,6 +119,17 @@ def test_groups_of_durations_are_drawn():
     assert ">2d</text>" in vl_convert.vegalite_to_svg(plots.groups(df, "y", "wait").to_json())
 
 
+def test_dates_are_drawn_with_their_years():
+    df = mixed().with_columns(day=pl.date(2020, 1, 1) + pl.duration(days=pl.int_range(80) * 20))
+    for chart in (plots.groups(df, "g", "day"), df.fsel.fit("y", "day").plot("day")):
+        assert ">2022-01-01</text>" in vl_convert.vegalite_to_svg(chart.to_json())
+
+
+def test_a_cp_plot_is_for_least_squares():
+    with pytest.raises(fsel.ArgumentError, match="least squares"):
+        mixed().fsel.stepwise(pl.col("y") > 0, "a").plot("cp")
+
+
 def test_pandas_categories_are_classes():
     df = noise(1000, "ab").to_pandas()
     x = df.assign(shop=pd.Categorical(np.arange(1000) % 3), band=pd.cut(df["b"], [-1, 0, 1]))

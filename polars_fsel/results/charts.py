@@ -8,6 +8,7 @@ import re
 from itertools import pairwise
 from typing import Any, cast
 
+import numpy as np
 import polars as pl
 
 from polars_fsel.core.arguments import not_found
@@ -63,6 +64,13 @@ def name_axis(
     )
     scale = alt.Scale(domain=list(map(as_text, order)))
     return channel(f"{field}:N", scale=scale, title=title and as_text(title), axis=labels)
+
+
+def date_axis(field: str, title: str, milliseconds: pl.Series) -> alt.X:
+    """Over several days the labels are whole dates, since Vega's own may leave out the year."""
+    is_long = np.ptp(milliseconds.to_numpy()) > 7 * 86_400_000
+    axis = alt.Axis(format="%Y-%m-%d", tickCount=5) if is_long else alt.Axis()
+    return alt.X(f"{field}:T", title=as_text(title), scale=alt.Scale(type="utc"), axis=axis)
 
 
 def _highlight(other: str = BLUE) -> alt.Color:
@@ -212,6 +220,8 @@ def _inclusion(path: pl.DataFrame, criterion: str) -> alt.Chart:
 
 
 def _cp(path: pl.DataFrame) -> alt.LayerChart:
+    if "cp" not in path.columns:
+        raise ArgumentError("Cp is for least squares. For another family, use the 'path' plot")
     data = path.select("n_params", "cp", "chosen", "terms").drop_nulls("cp")
     if not data.height:
         raise DataError("Cp is undefined here: the full model has no residual degrees of freedom")
@@ -261,7 +271,7 @@ def effect_chart(effect: pl.DataFrame, term: str, label: str) -> alt.Chart:
         x = x.title(as_text(f"{term}, in days"))
     elif dtype.is_temporal():
         effect = effect.with_columns(pl.col("value").dt.epoch("ms"))
-        x = alt.X("value:T", title=as_text(term), scale=alt.Scale(type="utc"))
+        x = date_axis("value", term, effect["value"])
     return cast(
         alt.Chart,
         chart_of(effect).mark_line().encode(x, *encodings).properties(width=400, height=260),
