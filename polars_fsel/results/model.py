@@ -343,7 +343,7 @@ class LinearModel(Summarised):
                 "Separation (some rows are predicted perfectly) by:", self.separated, 12
             )
             lines.append(
-                "  A weak prior keeps those estimates finite. The criteria are from before it."
+                "  A weak prior keeps those estimates finite. AIC and the like leave it out."
             )
         unestimated = self.coefficients.filter(pl.col("estimate").is_null())
         if aliased := unestimated["term"].unique(maintain_order=True).to_list():

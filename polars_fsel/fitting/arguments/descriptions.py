@@ -5,7 +5,7 @@ from polars_fsel.fitting.arguments.options import ModelOptions, ScanOptions
 
 _DESCRIPTIONS = {
     "frame": "A DataFrame, a LazyFrame, or a list of parts. Or `CrossProducts`, which stand in "
-    "for the target too.",
+    "for the target too. As a method, it is the frame before `.fsel`.",
     "features": "The terms: names, selectors, expressions, `curve(...)` or `interaction(...)`. "
     "By default, every other column. A categorical is one term.",
     "criterion": 'What to minimise. "auto" is "bic", or "ebic" if there are too many columns for'

@@ -56,7 +56,8 @@ def validate(
     Parameters
     ----------
     frame
-        A DataFrame, a LazyFrame, a list of parts, or cross-products with folds.
+        A DataFrame, a LazyFrame, a list of parts, or cross-products with folds. As a method, it is
+        the frame before `.fsel`.
     search
         The result of a search; or a function from a frame to a `Selection`, which can cover filters
         too. A function may choose columns and rows, but must not change values: give transforms as
