@@ -153,18 +153,26 @@ def job(function):
     return function
 
 
+def in_turns(ours, peer, budget=20):
+    """Each side's least time, and its answer. Taking turns lets both meet the same slow spells."""
+    turns, start = [], time.perf_counter()
+    while not turns or (len(turns) < 4 and time.perf_counter() - start < budget):
+        turns.append((best_time(ours), peer()))
+    return [min(side, key=lambda timed: timed[0]) for side in zip(*turns, strict=True)]
+
+
 def report(title, ours, answer, peers, tolerance=1e-6):
     """`peers` maps a name to a function that gives (seconds, answer). The answer may be None."""
-    seconds, result = best_time(ours)
+    ours()  # So that the memory is not that of compiling.
     memory = peak_memory(ours) / 1e9
     for name, peer in peers.items():
         try:
-            theirs, expected = peer()
+            (seconds, result), (theirs, expected) = in_turns(ours, peer)
         except (ImportError, NotInstalled) as error:
-            outcome = f"not installed ({error}) | |"
-        else:
-            ratio = f"{theirs * 1e3:,.0f} | {theirs / seconds:,.{1 + (theirs < seconds)}f}×"
-            outcome = f"{ratio} | {agreement(answer(result), expected, tolerance)}"
+            print(f"| {title} | | {memory:.2f} | {name} | not installed ({error}) | | |")
+            continue
+        ratio = f"{theirs * 1e3:,.0f} | {theirs / seconds:,.{1 + (theirs < seconds)}f}×"
+        outcome = f"{ratio} | {agreement(answer(result), expected, tolerance)}"
         print(f"| {title} | {seconds * 1e3:,.1f} | {memory:.2f} | {name} | {outcome} |", flush=True)
 
 
