@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
+from polars_fsel.core.numerics import Array
 from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.census import Census
 from polars_fsel.scan.driver import scan_with_census
@@ -12,10 +13,19 @@ from polars_fsel.scan.reducer import Reducer
 from polars_fsel.scan.source import Source
 
 IN_MEMORY_CELLS = 16_000_000
+_GOLDEN = 0x9E3779B9
+
+
+def sampled_row[T: (Array, pl.Expr)](run: T, stride: T | int) -> T:
+    """The position that a sample takes from each run of `stride` rows.
+
+    Its place in the run moves by the golden ratio: even steps could follow a cycle in the data.
+    """
+    return run * stride + run * _GOLDEN % 2**32 * stride // 2**32
 
 
 class Collect(Reducer[list[Batch], Batch]):
-    """Every `stride`-th usable row of some columns and the target. Others may come along."""
+    """One in `stride` of the usable rows of some columns and the target. Others may come along."""
 
     def __init__(self, source: Source, names: Sequence[str], stride: int = 1) -> None:
         self.columns = list(
@@ -31,8 +41,11 @@ class Collect(Reducer[list[Batch], Batch]):
     def reduce(self, batch: Batch) -> list[Batch]:
         if self._stride == 1:
             return [batch]
-        spaced = np.arange(-batch.start % self._stride, batch.height, self._stride)
-        return [Batch(batch.select(self.columns)[spaced])]
+        runs = np.arange(
+            batch.start // self._stride, (batch.start + batch.height) // self._stride + 1
+        )
+        rows = sampled_row(runs, self._stride) - batch.start
+        return [Batch(batch.select(self.columns)[rows[(rows >= 0) & (rows < batch.height)]])]
 
     def merge(self, total: list[Batch], later: list[Batch]) -> list[Batch]:
         # A lone batch stays as it is, so that the text which the census has coded is coded once.

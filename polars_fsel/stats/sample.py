@@ -22,7 +22,7 @@ _SAMPLE_ROWS = 250_000
 class Sample(NamedTuple):
     census: Census
     rows: Batch
-    """Evenly spaced."""
+    """Spread over the whole table."""
     distinct: dict[str, pl.Series]
     """Each number's values, up to the count that matters, so that no rare label is missed."""
 

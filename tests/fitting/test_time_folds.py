@@ -179,3 +179,10 @@ def test_a_panel_is_guarded_and_its_gap_can_be_in_years():
     )
     assert by_number.loss == approx(by_date.loss)
     assert "trained on the past, with a gap of 5y" in repr(by_date)
+
+
+def test_a_long_panel_is_cut_at_all_its_times(monkeypatch):
+    df = noise(12_000, "ay").with_columns(month=pl.int_range(pl.len()) % 12)
+    monkeypatch.setattr("polars_fsel.scan.time_folds._CUT_ROWS", 1000)
+    tested = df.fsel.validate(df.fsel.stepwise("y", "a"), order_by="month", folds=4).folds
+    assert tested["n"].to_list() == [2000, 3000, 2000, 3000]

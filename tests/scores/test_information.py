@@ -173,6 +173,15 @@ def test_columns_too_long_to_hold(monkeypatch):
     assert df.lazy().fsel.mrmr("y", k=2, method="cmim").features == ["x", "gappy"]
 
 
+@pytest.mark.parametrize("period", [2, 7, 12, 24])
+def test_the_bins_of_a_long_column_do_not_follow_its_cycle(period, monkeypatch):
+    n = 168_000
+    df = noise(n, ["x"]).with_columns(pl.col("x") + 5 * (pl.int_range(n) % period))
+    monkeypatch.setattr("polars_fsel.stats.counts.EXACT_ROWS", 1000)
+    monkeypatch.setattr("polars_fsel.stats.sample._SAMPLE_ROWS", n // period)
+    assert df.fsel.entropy(bins=10)["entropy"].item() == approx(math.log(10), abs=1e-3)
+
+
 @pytest.mark.parametrize("rho", [0, 0.5, 0.95])
 def test_knn_on_gaussians(rho):
     df = noise(5000, ["x", "y"]).with_columns(
