@@ -208,13 +208,15 @@ def _sparse_columns(
     if not slots:
         return [], None
     keys: list[Key] = []
-    shape = len(root_weights), len(slots)
-    columns, data = np.empty(shape, np.int32), np.empty(shape)
+    columns = np.empty((len(slots), len(root_weights)), np.int32)  # Strided writes are slow.
+    data = np.repeat(root_weights, len(slots))
     for index, (slot_keys, codes, values) in enumerate(slots):
-        columns[:, index], data[:, index] = codes + len(keys), values * root_weights
+        np.add(codes, len(keys), out=columns[index], casting="unsafe")
+        if isinstance(values, np.ndarray):
+            data[index :: len(slots)] *= values
         keys += slot_keys
     starts = np.arange(0, data.size + 1, len(slots), dtype=np.int32)
-    return keys, sparse.csr_array((data.ravel(), columns.ravel(), starts), (shape[0], len(keys)))
+    return keys, sparse.csr_array((data, columns.T.ravel(), starts), (len(root_weights), len(keys)))
 
 
 def _checked_weights(batch: Batch, name: str) -> Array:
