@@ -75,16 +75,6 @@ def anova_f_expr(feature: pl.Expr, target: IntoColumn, *, groups: Side = "auto")
     13.5
     """
     check_choice("groups", groups, Side)
-    # Differences from a value of the group keep the digits of a shifted column.
-    origin, d = pl.element().first(), pl.element() - pl.element().first()
-    moments = pl.struct(origin=origin, offset=d.mean(), variance=d.var(0), size=pl.element().len())
-    size = field("size").cast(pl.Float64)
-    n, k = size.sum(), (size > 0).sum()
-    mean = field("origin") - field("origin").max() + field("offset")
-    between = (size * (mean - (size * mean).sum() / n) ** 2).sum()
-    f = (between / (k - 1)) / ((size * field("variance")).sum() / (n - k))
-    statistic = pl.when((k > 1) & (n > k)).then(f.fill_nan(None))
-
     def build(feature: Typed, target: Typed) -> pl.Expr:
         values, classes = feature, target
         if _feature_is_groups(feature[1], target[1], groups):
@@ -96,11 +86,28 @@ def anova_f_expr(feature: pl.Expr, target: IntoColumn, *, groups: Side = "auto")
                 "classes, use `chi2`. If one holds numbers that were read as text, see `profile`"
             )
         require_kind(values[0].meta.output_name(), values[1], NUMERIC, "column")
-        by_class = values_by_class(values, classes)
-        table = by_class.list.eval(pl.element().list.agg(moments))
-        return in_parallel(table.list.agg(statistic), values, classes)
+        return in_parallel(_f_of_classes(values_by_class(values, classes)), values, classes)
 
     return with_dtypes([feature, target], build)
+
+
+def _f_of_classes(by_class: pl.Expr) -> pl.Expr:
+    """From one list that holds each class's list of values."""
+    values, deviations = pl.element(), field("deviations").list
+    # Differences from a value of the class keep the digits of a shifted column.
+    shifted = pl.struct(origin=values.list.first(), deviations=values - values.list.first())
+    moments = pl.struct(
+        size=deviations.len().cast(pl.Float64),
+        mean=field("origin") - field("origin").max() + deviations.mean(),
+        variance=deviations.var(0),
+    )
+    size, mean = field("size"), field("mean")
+    n, k = size.sum(), mean.count()
+    between = (size * (mean - (size * mean).sum() / n) ** 2).sum()
+    within = (size * field("variance")).sum()
+    f = pl.when(k > 1).then((between / (k - 1)) / (within / (n - k)))
+    # `fill_nan` would repeat the whole formula three times in the plan.
+    return by_class.list.eval(shifted).list.eval(moments).list.agg(f.drop_nans().first())
 
 
 @lazy_if_lazy
