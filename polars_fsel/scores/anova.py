@@ -75,6 +75,7 @@ def anova_f_expr(feature: pl.Expr, target: IntoColumn, *, groups: Side = "auto")
     13.5
     """
     check_choice("groups", groups, Side)
+
     def build(feature: Typed, target: Typed) -> pl.Expr:
         values, classes = feature, target
         if _feature_is_groups(feature[1], target[1], groups):

@@ -1,5 +1,6 @@
 """Variance."""
 
+import math
 from concurrent.futures import Executor
 from functools import partial
 
@@ -41,9 +42,10 @@ def variance_expr(feature: pl.Expr, *, ddof: int = 0) -> pl.Expr:
     check_count("ddof", ddof)
 
     def build(column: Typed) -> pl.Expr:
-        x = values_of(column, NUMERIC)
+        x = column[0].cast(pl.Float64)  # Its least and greatest pass over NaN.
         # Multiplying keeps an undefined variance undefined, and makes a constant's exactly 0.
-        return (x.var(ddof) * (x.min() != x.max())).fill_nan(None)
+        variance = values_of(column, NUMERIC).var(ddof) * (x.min() != x.max())
+        return variance.replace(math.nan, None)  # `fill_nan` would compute it three times.
 
     return with_dtypes([feature], build)
 
