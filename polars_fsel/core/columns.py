@@ -140,6 +140,14 @@ def is_present(typed: Typed) -> pl.Expr:
     )
 
 
+def raise_where(condition: pl.Expr, message: str) -> pl.Expr:
+    """A null Float64; or an error, if the condition holds in any row.
+
+    A native expression has no other way to raise than to cast its message to a number.
+    """
+    return pl.when(condition).then(pl.lit(message)).cast(pl.Float64)
+
+
 def present(column: pl.Series) -> Array | None:
     """Which rows are neither null nor NaN; None if all are."""
     if column.dtype.is_float():

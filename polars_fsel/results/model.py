@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import polars as pl
 
 from polars_fsel.core.arguments import pick
-from polars_fsel.core.columns import Data, IntoColumn
+from polars_fsel.core.columns import Data, IntoColumn, raise_where
 from polars_fsel.core.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -311,13 +311,16 @@ class LinearModel(Summarised):
         )
 
     def _for_each_row(self, unseen: str) -> list[pl.Expr]:
-        """A model that reads no column would give a `select` one row.
-
-        Only then is a repeat added, since it makes Polars hold the columns beside it.
-        """
+        """The linear predictors, for a user's own query."""
         predictors = self._linear_predictors(unseen)
-        if self._predictors[0].slopes or self._exposure is not None:
+        if self._exposure is not None:
+            message = f"the exposure {self._exposure.label!r} must not be negative"
+            check = raise_where(self._exposure.on_new_rows() < 0, message).fill_null(0)
+            return [predictor + check for predictor in predictors]
+        if self._predictors[0].slopes:
             return predictors
+        # A model that reads no column would give a `select` one row. Only then is a repeat added,
+        # since it makes Polars hold the columns beside it.
         return [pl.repeat(predictor, pl.len()) for predictor in predictors]
 
     def _linear_predictors(self, unseen: str = "mean") -> list[pl.Expr]:

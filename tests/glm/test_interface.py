@@ -140,6 +140,15 @@ def test_rows_without_exposure_are_left_out():
     assert (a.n, a.criteria) == (b.n, approx(b.criteria))
 
 
+def test_a_negative_exposure_is_refused_in_new_rows():
+    model = DF.fsel.fit("count", "a", family="poisson", exposure="w")
+    rows = DF[[0, 0, 0, 0]].with_columns(w=pl.Series([0, None, 1, 2]))
+    none, unknown, once, twice = rows.select(model.predict()).to_series()
+    assert (none, unknown, twice) == (0, None, approx(2 * once))
+    with pytest.raises(pl.exceptions.InvalidOperationError, match="'w' must not be negative"):
+        rows.with_columns(-pl.col("w")).select(model.predict())
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_each_class_is_dealt_evenly(seed):
     df = noise(40, 2, seed).with_columns(y=pl.col("x1").rank() > 38)

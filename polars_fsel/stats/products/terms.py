@@ -13,7 +13,7 @@ import polars.selectors as cs
 from scipy import sparse
 
 from polars_fsel.core.arguments import label_of
-from polars_fsel.core.columns import IntoColumn, col, unused_name
+from polars_fsel.core.columns import IntoColumn, col, raise_where, unused_name
 from polars_fsel.core.errors import DataError
 from polars_fsel.scan.source import Source
 from polars_fsel.stats.splines import Spline
@@ -136,10 +136,7 @@ class Variable:
         return values.cast(pl.Float64, strict=False).fill_nan(None)
 
     def kind_check(self) -> pl.Expr:
-        """Null, or an error if a value arrives as another kind than the model saw.
-
-        A native expression has no other way to raise than to cast its message to a number.
-        """
+        """Null, or an error if a value arrives as another kind than the model saw."""
         values = col(self.name) if self.expression is None else self.expression
         if self.text:
             kind, suits = "text", cs.string() | cs.categorical() | cs.enum()
@@ -152,8 +149,7 @@ class Variable:
         message = (
             f"{self.label!r} must be {kind}, as it was in the fit. Read it with `schema_overrides=`"
         )
-        wrong = pl.when(values.is_not_null()).then(pl.lit(message))
-        return pl.when(~pl.dtype_of(values).matches(suits)).then(wrong).cast(pl.Float64)
+        return raise_where(~pl.dtype_of(values).matches(suits) & values.is_not_null(), message)
 
     def sorted_levels(self, levels: Iterable[str | None]) -> list[str | None]:
         place = {level: index for index, level in enumerate(self.order)}
