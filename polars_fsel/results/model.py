@@ -277,8 +277,9 @@ class LinearModel(Summarised):
 
         Returns
         -------
-        `value` and `effect`, for each level, or along a curve's knots, or within two standard
-        deviations of a line's mean. A multinomial model adds `class`.
+        `value` and `effect`, for each level, for 0 and 1 if those are the only values, along a
+        curve's knots, or within two standard deviations of a line's mean. A multinomial model adds
+        `class`.
 
         Examples
         --------

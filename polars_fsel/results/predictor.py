@@ -1,5 +1,6 @@
 """A fitted model as a native expression."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -75,6 +76,9 @@ class Predictor(NamedTuple):
         variable, line = coding.variable, self.codings[coding.variable.read_as]
         span = variable.knots or (line.mean - 2 * line.spread, line.mean + 2 * line.spread)
         x = np.interp(np.linspace(0, len(span) - 1, 101), range(len(span)), span)
+        # The model keeps no range, but a variance of p(1 − p) marks a column of 0 and 1.
+        if not variable.knots and math.isclose(line.spread**2, line.mean * (1 - line.mean)):
+            x = np.array([0.0, 1.0])
         bends = variable.spline.bends(x).T - coding.bend_means
         effects = slopes[line.atoms[0]] * (x - line.mean) + bends @ [
             slopes[b] for b in variable.bends

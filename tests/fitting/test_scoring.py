@@ -139,3 +139,10 @@ def test_the_empty_model_is_scored_row_by_row_and_predicts_each_row(target):
     # Any other expression makes Polars hold the columns that are beside it.
     assert all(column.meta.is_row_separable() for column in model._for_errors())
     assert df.select(model.predict()).height == model.score(df)["n"].item() == df.height
+
+
+@pytest.mark.parametrize("dtype", [pl.Boolean, pl.Int64, pl.Float32])
+def test_the_effect_of_a_flag_is_given_at_its_two_values(dtype):
+    df = pl.DataFrame({"flag": [0, 1, 1, 1, None], "y": [1.0, 4, 5, 6, 9]}).cast({"flag": dtype})
+    effect = df.fsel.fit("y").effect("flag")
+    assert effect.to_numpy() == approx(np.array([[0, -3], [1, 1]]))
