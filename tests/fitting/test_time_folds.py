@@ -186,3 +186,11 @@ def test_a_long_panel_is_cut_at_all_its_times(monkeypatch):
     monkeypatch.setattr("polars_fsel.scan.time_folds._CUT_ROWS", 1000)
     tested = df.fsel.validate(df.fsel.stepwise("y", "a"), order_by="month", folds=4).folds
     assert tested["n"].to_list() == [2000, 3000, 2000, 3000]
+
+
+def test_the_summary_counts_the_folds_that_were_skipped():
+    df = noise(440, "ae").with_row_index("t")
+    df = df.select("a", "t", y=(pl.col("a") + pl.col("e") > 0) & (pl.col("t") > 130))
+    search = df.fsel.stepwise("y", "a")
+    assert "Skipped 3 of 10 folds" in repr(df.fsel.validate(search, order_by="t"))
+    assert "Skipped" not in repr(df[130:].fsel.validate(search, order_by="t"))

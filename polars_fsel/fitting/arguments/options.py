@@ -151,13 +151,17 @@ class Options:
     def fold_columns(self) -> dict[str, IntoColumn]:
         return {role: c for role, c in self.columns.items() if role in ("folds", "groups")}
 
-    def describe_folds(self) -> str:
+    def describe_folds(self, used: int) -> str:
         if "order_by" not in self.columns:
             return ""
         gap = self.gap if isinstance(self.gap, str | timedelta) else f"{self.gap:,} rows"
-        return "Each fold trained on the past, with " + (
-            f"a gap of {gap}" if self.gap else "no gap"
-        )
+        text = f"Each fold trained on the past, with {f'a gap of {gap}' if self.gap else 'no gap'}"
+        if skipped := self.fold_count - used:
+            text += (
+                f"\nSkipped {skipped} of {self.fold_count} folds, for tied times or too little past "
+                "to learn from"
+            )
+        return text
 
     @property
     def is_random(self) -> bool:

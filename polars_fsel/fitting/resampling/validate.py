@@ -170,7 +170,15 @@ def _summary(folds: Iterable[FoldResult], options: Options) -> Validation:
     std_error = float(np.std(table["loss"].to_numpy(), ddof=1)) / len(errors) ** 0.5
     loss, mse = float(total.deviance / total.weight), float(total.squared / total.weight)
     return Validation(
-        loss, std_error, baseline, mse, metrics, frequency, table, None, options.describe_folds()
+        loss,
+        std_error,
+        baseline,
+        mse,
+        metrics,
+        frequency,
+        table,
+        None,
+        options.describe_folds(len(results)),
     )
 
 
