@@ -2,7 +2,7 @@
 
     python benchmarks/discovery.py
 
-Columns are AR(0.5). The least-squares settings are also run through knockpy, if it is installed.
+Columns are AR(0.5). The least-squares settings also run through knockpy, if `PEER_PYTHON` has it.
 """
 
 import warnings

@@ -42,7 +42,7 @@ def variance_expr(feature: pl.Expr, *, ddof: int = 0) -> pl.Expr:
     check_count("ddof", ddof)
 
     def build(column: Typed) -> pl.Expr:
-        x = column[0].cast(pl.Float64)  # Its least and greatest pass over NaN.
+        x = column[0].cast(pl.Float64)  # `min` and `max` skip NaN.
         # Multiplying keeps an undefined variance undefined, and makes a constant's exactly 0.
         variance = values_of(column, NUMERIC).var(ddof) * (x.min() != x.max())
         return variance.replace(math.nan, None)  # `fill_nan` would compute it three times.

@@ -82,7 +82,7 @@ def test_the_rate_holds_and_the_signals_are_found(family, columns):
     assert np.mean(false) <= 0.2 and np.mean(found) == 1
 
 
-def test_a_class_of_two_rows_is_in_both_halves_of_every_split():
+def test_split_samples_cope_with_a_class_of_two_rows():
     df = noise(300, 100).with_columns(
         y=pl.when(pl.int_range(300) < 2).then(2).otherwise(pl.col("x0") + pl.col("x99") / 2 > 0)
     )

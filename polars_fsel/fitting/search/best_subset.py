@@ -200,6 +200,7 @@ def _prove_sizes(
     branches = [root]
     for _ in range(2):
         branches = [*branch.explore(best, share=False) for branch in branches]
+    # Pairs are all weighed at once, and need no guess.
     if branches and constraints.max_terms > 2 and fitter.widths.sum() < constraints.rank_limit:
         _offer_backward_path(fitter, constraints, best)
     return _explore(branches, best, deadline)
