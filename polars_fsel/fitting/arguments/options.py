@@ -158,8 +158,7 @@ class Options:
         text = f"Each fold trained on the past, with {f'a gap of {gap}' if self.gap else 'no gap'}"
         if skipped := self.fold_count - used:
             text += (
-                f"\nSkipped {skipped} of {self.fold_count} folds, for tied times or too little past "
-                "to learn from"
+                f"\nSkipped {skipped} of {self.fold_count} folds: tied times, or too little past"
             )
         return text
 
