@@ -27,7 +27,8 @@ class LeastSquaresProblem:
     """Each term's columns."""
     held: Array | None = None
     """The same columns for rows that are held out."""
-    _given: dict[int, tuple[LeastSquaresProblem, int]] = field(default_factory=dict)
+    _given: dict[int, tuple[LeastSquaresProblem, int]] = field(default_factory=dict, init=False)
+    """Not copied by `replace`, since it depends on `held`."""
 
     @cached_property
     def norms(self) -> Array:

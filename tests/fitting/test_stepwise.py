@@ -227,3 +227,15 @@ def test_the_summary_says_what_happened():
 def test_wide_terms_do_not_use_up_the_rows_by_default(options):
     result = dataset("ggplot2", "msleep").fsel.stepwise("sleep_cycle", **options)
     assert result.model.n_params <= result.n / 2 + 1
+
+
+@pytest.mark.parametrize("criterion", ["validation", "cv"])
+def test_a_wide_categorical_is_judged_on_the_held_out_rows(criterion):
+    df = noise(2000, "xe").with_columns(junk=(pl.int_range(2000) * 37 % 101).cast(str))
+    df = df.select("x", "junk", y=pl.col("x") + pl.col("e"))
+    options = {"validation": 0.2} if criterion == "validation" else {}
+    result = df.fsel.stepwise("y", criterion=criterion, **options)
+    assert result.features == ["x"]
+    weighed = result.candidates.filter(step=1, feature="junk")[criterion].item()
+    alone = df.fsel.fit("y", "junk", criteria=criterion, **options)
+    assert weighed == approx(alone.criteria[criterion])
