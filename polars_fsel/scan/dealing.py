@@ -3,6 +3,7 @@
 import polars as pl
 
 _GOLDEN = 0x9E3779B97F4A7C15
+_RUN = 32
 
 
 def _u64(value: int) -> pl.Expr:
@@ -25,7 +26,12 @@ def dealt(position: pl.Expr, folds: int, seed: int) -> pl.Expr:
     return ((position + mixed(position // count, seed)) % count).cast(pl.Int64)
 
 
+def rotated(position: pl.Expr, seed: int) -> pl.Expr:
+    """Each run of positions starts from a random one of them, so that no period survives."""
+    return position.cast(pl.Int64) // _RUN * _RUN + dealt(position, _RUN, seed)
+
+
 def in_share(position: pl.Expr, share: float, seed: int) -> pl.Expr:
-    """Steps of the golden ratio spread the share evenly, and no period lines up with them."""
+    """Steps of the golden ratio spread the share evenly."""
     turn = position.cast(pl.UInt64) * _u64(_GOLDEN) + _start(seed)
     return turn < _u64(min(int(share * 2**64), 2**64 - 1))

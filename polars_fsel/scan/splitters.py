@@ -14,7 +14,7 @@ from polars_fsel.core.errors import DataError, NothingToLearn
 from polars_fsel.core.numerics import Array, slices
 from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.classes import Classes, factorize
-from polars_fsel.scan.dealing import dealt, in_share, mixed
+from polars_fsel.scan.dealing import dealt, in_share, mixed, rotated
 from polars_fsel.scan.distinct import Distinct, DistinctReducer
 from polars_fsel.scan.driver import scan
 from polars_fsel.scan.reducer import Reducer, TaskReducer, keyed
@@ -265,11 +265,10 @@ class HeldOutShare(Splitter):
 
     def block(self, position: pl.Expr) -> pl.Expr:
         fold = self.folds.block(position).cast(pl.String)
+        place = rotated(position, self.seed)
         if self.order is not None:
-            position = position.replace_strict(
-                self.order, np.arange(len(self.order)), default=position
-            )
-        held = in_share(position, self.share, self.seed)
+            place = position.replace_strict(self.order, np.arange(len(self.order)), default=place)
+        held = in_share(place, self.share, self.seed)
         return pl.when(held).then(pl.lit(HELD_OUT)).otherwise(fold)
 
     def stratified(self, strata: Strata) -> HeldOutShare:

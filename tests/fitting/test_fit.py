@@ -435,3 +435,13 @@ def test_flags_that_repeat_each_other_add_no_rank_in_folds():
     model = df.fsel.fit("y", criteria="cv", folds=3)
     assert (model.rss, model.n_params) == approx(least_squares(df, df.drop("y").columns))
     assert model.criteria["cv"] < 1
+
+
+@pytest.mark.parametrize("period", [55, 89, 144, 288])
+def test_a_held_out_share_takes_rows_from_every_phase_of_a_cycle(period):
+    n = 40 * period
+    df = noise(n, "y").with_columns(slot=(pl.int_range(n) % period).cast(str))
+    df = df.with_columns(y=pl.col("y") + 10 * pl.col("slot").cast(int).sin())
+    model = df.fsel.fit("y", "slot", validation=0.2)
+    assert model.n == approx(0.8 * n, abs=4)
+    assert model.criteria["validation"] == approx(1, abs=0.25)
