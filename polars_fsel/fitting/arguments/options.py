@@ -157,9 +157,7 @@ class Options:
         gap = self.gap if isinstance(self.gap, str | timedelta) else f"{self.gap:,} rows"
         text = f"Each fold trained on the past, with {f'a gap of {gap}' if self.gap else 'no gap'}"
         if skipped := self.fold_count - used:
-            text += (
-                f"\nSkipped {skipped} of {self.fold_count} folds: tied times, or too little past"
-            )
+            text += f"\nSkipped {skipped} of {self.fold_count} folds: tied times or too little past"
         return text
 
     @property
