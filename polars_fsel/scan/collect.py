@@ -16,12 +16,14 @@ IN_MEMORY_CELLS = 16_000_000
 _GOLDEN = 0x9E3779B9
 
 
-def sampled_row[T: (Array, pl.Expr)](run: T, stride: T | int) -> T:
-    """The position that a sample takes from each run of `stride` rows.
+def sample_of(batch: Batch, stride: int) -> Array:
+    """The rows of a batch that a sample takes: one from each run of `stride`.
 
     Its place in the run moves by the golden ratio: even steps could follow a cycle in the data.
     """
-    return run * stride + run * _GOLDEN % 2**32 * stride // 2**32
+    runs = np.arange(batch.start // stride, (batch.start + batch.height) // stride + 1)
+    rows = runs * stride + runs * _GOLDEN % 2**32 * stride // 2**32 - batch.start
+    return np.asarray(rows[(rows >= 0) & (rows < batch.height)])
 
 
 class Collect(Reducer[list[Batch], Batch]):
@@ -41,11 +43,7 @@ class Collect(Reducer[list[Batch], Batch]):
     def reduce(self, batch: Batch) -> list[Batch]:
         if self._stride == 1:
             return [batch]
-        runs = np.arange(
-            batch.start // self._stride, (batch.start + batch.height) // self._stride + 1
-        )
-        rows = sampled_row(runs, self._stride) - batch.start
-        return [Batch(batch.select(self.columns)[rows[(rows >= 0) & (rows < batch.height)]])]
+        return [Batch(batch.select(self.columns)[sample_of(batch, self._stride)])]
 
     def merge(self, total: list[Batch], later: list[Batch]) -> list[Batch]:
         # A lone batch stays as it is, so that the text which the census has coded is coded once.

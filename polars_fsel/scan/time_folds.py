@@ -22,7 +22,7 @@ from polars_fsel.scan.splitters import HELD_OUT, Split, Splitter
 type Gap = int | str | timedelta
 
 TIME_ORDER = "time order "  # How their rule begins.
-_CUT_ROWS = 1_000_000  # Of more rows than this, evenly spaced ones place the cuts.
+_CUT_ROWS = 1_000_000  # Of more rows than this, a sample places the cuts.
 _IN_GAP = "\0gap"  # The label of the rows just before a held-out share.
 
 

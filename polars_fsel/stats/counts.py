@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from polars_fsel.core.columns import present
 from polars_fsel.core.limits import MAX_GROUPS, too_many_groups
 from polars_fsel.core.numerics import Array
 from polars_fsel.scan.batch import Batch
@@ -135,26 +134,28 @@ class BinnedColumns:
         bins: dict[str, int | None],
         rebinned: str | None,
     ) -> BinnedColumns:
-        census, rows, distinct = take_sample(source, names, height, bins)
+        sample = take_sample(source, names, height, bins)
+        census, size = sample.census, sample.rows.height
 
         def learn(name: str) -> Coder:
-            values = distinct[name] if name in bins else census.levels[name].drop_nulls()
+            values = sample.distinct[name] if name in bins else census.levels[name].drop_nulls()
             if len(values) > MAX_GROUPS:
                 return Uncountable()
-            if name not in bins:
-                return ByLevel(values)
-            return coder_for(pl.concat([rows.column(name), values]), bins[name])
+            return coder_for(sample.values(name), bins[name]) if name in bins else ByLevel(values)
 
         every = list(dict.fromkeys([*names, *source.required]))
-        coders = dict(zip(every, per_column(learn, every, rows.height), strict=True))
+        coders = dict(zip(every, per_column(learn, every, size), strict=True))
         uncountable = [name for name in every if isinstance(coders[name], Uncountable)]
         if source.target in uncountable:
             raise too_many_groups([source.target])
         target_coders = {}
         if rebinned is not None:
-            target_coders = _target_coders(
-                rows, names, rebinned, bins[rebinned], distinct[rebinned]
+            # Bins come from the rows that a score uses, so a feature's gaps move the target's.
+            gappy = list(filter(sample.has_gaps, names))
+            own = per_column(
+                lambda name: coder_for(sample.values(rebinned, name), bins[rebinned]), gappy, size
             )
+            target_coders = dict(zip(gappy, own, strict=True))
         return cls(
             source.with_census(census), census, uncountable, coders, None, None, target_coders
         )
@@ -216,20 +217,6 @@ def _long_runs(source: Source, names: Sequence[str], bins: int | None) -> list[l
     many = dict.fromkeys(name for name in names if bins is None and source.dtypes[name].is_float())
     first, *rest = column_runs(list(many), MAX_GROUPS)
     return [[name for name in names if name not in many] + first, *rest]
-
-
-def _target_coders(
-    rows: Batch, names: Sequence[str], target: str, bins: int | None, unsampled: pl.Series
-) -> dict[str, Coder]:
-    """Bins come from the rows that a score uses, so a feature's gaps move the target's."""
-
-    def learn(name: str) -> Coder | None:
-        if (kept := present(rows.column(name))) is None:
-            return None
-        return coder_for(pl.concat([rows.column(target).filter(kept), unsampled]), bins)
-
-    coders = zip(names, per_column(learn, names, rows.height), strict=True)
-    return {name: coder for name, coder in coders if coder is not None}
 
 
 class _CountReducer(ColumnReducer[CountTable]):

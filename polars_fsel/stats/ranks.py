@@ -106,8 +106,8 @@ def roughly_ranked(source: Source, names: list[str], numbers: list[str], height:
 
     A test only needs a bounded transform that keeps the order. Finding the bins takes one scan.
     """
-    _, rows, distinct = take_sample(source, numbers, height, dict.fromkeys(numbers, _BINS))
-    ranks = {name: _BinRanks.of(pl.concat([rows.column(name), distinct[name]])) for name in numbers}
+    sample = take_sample(source, numbers, height, dict.fromkeys(numbers, _BINS))
+    ranks = {name: _BinRanks.of(sample.values(name)) for name in numbers}
     dtypes = source.dtypes | dict.fromkeys(numbers, pl.Float64())
     schema = {name: dtypes[name] for name in (*names, *source.required)}
 

@@ -173,6 +173,20 @@ def test_columns_too_long_to_hold(monkeypatch):
     assert df.lazy().fsel.mrmr("y", k=2, method="cmim").features == ["x", "gappy"]
 
 
+@pytest.mark.parametrize("sparse", ["x", "y"])
+@pytest.mark.parametrize("every", [500, 25])
+def test_a_long_column_that_is_mostly_missing_gets_even_bins(form, sparse, every, monkeypatch):
+    n, row = 100_000, pl.int_range(100_000)
+    df = noise(n, "xy").with_columns(x=row / 10_000 + pl.col("x"), y=row / 10_000 + pl.col("y"))
+    df = df.with_columns(pl.when(row % every == 3).then(sparse))
+    expected = mutual_info_score(*map(classes, df.drop_nulls()))
+    monkeypatch.setattr("polars_fsel.stats.counts.EXACT_ROWS", 1000)
+    monkeypatch.setattr("polars_fsel.stats.sample._SAMPLE_ROWS", 10_000)
+    monkeypatch.setattr("polars_fsel.scan.driver.BATCH_ROWS", 7000)
+    found = collected(form(df).fsel.mutual_info("y"))["mutual_info"].item()
+    assert found == approx(expected, abs=1e-12 if every == 500 else 0.02)
+
+
 @pytest.mark.parametrize("period", [2, 7, 12, 24])
 def test_the_bins_of_a_long_column_do_not_follow_its_cycle(period, monkeypatch):
     n = 168_000
