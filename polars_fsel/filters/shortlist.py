@@ -142,7 +142,9 @@ def _responses(source: Source, rows: Batch, classes: bool) -> Array:
     """The target as orthonormal columns: its classes, or its values with the extremes pulled in."""
     assert source.target is not None
     if classes:
-        responses = level_basis(rows.classes(source.target).codes, 2).columns
+        responses = level_basis(
+            rows.classes(source.target).codes, np.zeros((0, rows.height)), 2
+        ).columns
     else:
         values = floats(rows.column(source.target))
         if not np.isfinite(values).all():
@@ -178,7 +180,10 @@ def _bases(
         for index in np.flatnonzero(np.isinf(ranks).any(axis=1)):
             raise infinite(source.label(numbers[index]))
         found = dict(zip(numbers, number_bases(ranks), strict=True))
-        return {n: found[n] if n in found else level_basis(rows.classes(n).codes) for n in block}
+        return {
+            n: found[n] if n in found else level_basis(rows.classes(n).codes, responses)
+            for n in block
+        }
 
     bases: dict[str, Basis] = {}
 

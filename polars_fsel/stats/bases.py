@@ -11,6 +11,7 @@ _DEGREE = 4
 _TAIL = 0.02  # Normal scores stop at this quantile, or a few rows would get a column of their own.
 _MOST_LEVELS = 64
 _LEAST_ROWS = 5  # of a level with a column of its own
+_BEYOND_DOUBT = 1e-4  # The most chance that any level of a noise column stands out.
 
 
 class Basis(NamedTuple):
@@ -25,16 +26,32 @@ def basis_width(levels: int | None) -> int:
     return _DEGREE + 1 if levels is None else min(levels, _MOST_LEVELS)
 
 
-def level_basis(codes: Array, least_rows: int = _LEAST_ROWS) -> Basis:
-    """A column for each common level. The rare ones are pooled."""
+def level_basis(codes: Array, responses: Array, least_rows: int = _LEAST_ROWS) -> Basis:
+    """Levels that stand out in the responses get a column, then common ones. The rest pool."""
     counts = np.bincount(codes)
-    common = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
-    common = common[counts[common] >= max(min(least_rows, len(codes) // 10), 1)]
+    evidence = _evidence(codes, counts, responses if len(counts) > _MOST_LEVELS else responses[:0])
+    common = np.lexsort((-counts, -evidence))
+    common = common[counts[common] >= max(min(least_rows, len(codes) // 10), 1)][:_MOST_LEVELS]
     common = common[: len(common) - (counts[common].sum() == len(codes))]
     shares = counts[common] / len(codes)
     root = np.linalg.cholesky(len(codes) * (np.diag(shares) - np.outer(shares, shares)))
     by_level = np.linalg.solve(root, (np.arange(len(counts)) == common[:, None]) - shares[:, None])
     return Basis(by_level[:, codes], len(common))
+
+
+def _evidence(codes: Array, counts: Array, responses: Array) -> Array:
+    """For each level, −ln p of its sum of an orthonormal response; 0 unless that is beyond doubt.
+
+    Bernstein's bound holds for any distribution. So noise all but never picks its own columns,
+    which would flatter it in the tests that follow.
+    """
+    evidence = np.zeros(len(counts))
+    for response in responses:
+        sums = np.abs(np.bincount(codes, response))
+        variance = counts / len(codes) + np.abs(response).max() * sums / 3
+        evidence = np.fmax(evidence, sums**2 / (2 * variance).clip(1e-300))
+    tries = 2 * len(counts) * max(len(responses), 1)
+    return np.where(evidence > np.log(tries / _BEYOND_DOUBT), evidence, 0)
 
 
 def number_bases(ranks: Array) -> list[Basis]:

@@ -116,3 +116,16 @@ def test_genes_tell_cell_lines_apart():
 def test_the_selector_takes_it():
     df = noise(300, 4)
     assert Selector("shortlist").fit_transform(df, df["x2"].abs().to_numpy()).columns == ["x2"]
+
+
+@pytest.mark.parametrize("classes", [False, True])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rare_level_that_stands_out_among_many(classes, seed):
+    n, rng = 20_000, np.random.default_rng(seed)
+    df = pl.DataFrame({"store": rng.integers(0, 100, n).astype(str)})
+    is_new = pl.int_range(n) >= n - 80
+    y = pl.Series(rng.normal(size=n)) + 30 * is_new
+    df = df.with_columns(
+        store=pl.when(is_new).then(pl.lit("new")).otherwise("store"), y=y > 1 if classes else y
+    )
+    assert df.fsel.shortlist("y").features == ["store"]
