@@ -173,8 +173,8 @@ class Shortlisting:
                 continue
             product = self._lines[a] * self._lines[b] * self._fit.n**0.5
             columns = np.vstack([product - product.mean(), self._lines[new]])
-            test = self._fit.test_closely(columns)
-            if test.log_p[0] < limits[newcomers[index]]:
+            test, limit = self._fit.test_closely(columns), limits[newcomers[index]]
+            if test.log_p[0] < limit and self._adds_to_levels(columns[0], new, limit):
                 self._fit.add(columns)
                 added, gain = True, (test.statistic[0] - _PRICE * test.df[0]) / max(len(new), 1)
                 for feature in new:
@@ -187,3 +187,12 @@ class Shortlisting:
                         gain,
                     )
         return added
+
+    def _adds_to_levels(self, product: Array, new: list[int], limit: float) -> bool:
+        """A categorical's line was fitted to the target, so a product gets no credit for that."""
+        fitted = self._lines[[feature for feature in new if self._is_text[feature]]]
+        if not len(fitted):
+            return True
+        lines = self._fit.unexplained(fitted)
+        rest = product - (lines @ product) @ lines
+        return bool(self._fit.test_closely(rest[None]).log_p[0] < limit)

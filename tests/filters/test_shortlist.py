@@ -120,9 +120,9 @@ def test_the_selector_takes_it():
 
 @pytest.mark.parametrize("classes", [False, True])
 @pytest.mark.parametrize("seed", range(3))
-def test_a_rare_level_that_stands_out_among_many(classes, seed):
+def test_a_rare_level_that_stands_out_is_found_and_brings_no_noise(classes, seed):
     n, rng = 20_000, np.random.default_rng(seed)
-    df = pl.DataFrame({"store": rng.integers(0, 100, n).astype(str)})
+    df = pl.DataFrame({name: rng.integers(0, 100, n).astype(str) for name in ("store", "noise")})
     is_new = pl.int_range(n) >= n - 80
     y = pl.Series(rng.normal(size=n)) + 30 * is_new
     df = df.with_columns(
