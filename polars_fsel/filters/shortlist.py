@@ -22,10 +22,10 @@ from polars_fsel.filters.shortlisting import Shortlisting
 from polars_fsel.results.selection import Exclusion, Selection, no_features
 from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.census import Census
-from polars_fsel.scan.collect import IN_MEMORY_CELLS
-from polars_fsel.scan.driver import count_rows, count_usable, scan_with_census
+from polars_fsel.scan.collect import IN_MEMORY_CELLS, Collect
+from polars_fsel.scan.driver import count_rows, scan, scan_with_census
 from polars_fsel.scan.resolve import resolve
-from polars_fsel.scan.sampling import RandomRows, sampled
+from polars_fsel.scan.sampling import RandomRows, Shares
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.strata import Strata
 from polars_fsel.scan.threads import few_blas_threads, threaded
@@ -36,6 +36,8 @@ from polars_fsel.stats.wilks import orthonormal
 
 _MOST_ROWS = 100_000
 _LEAST_ROWS = 2_000  # that a wide table is thinned to
+_COUNTED_ROWS = 250_000  # So many show how common the usual value of a numeric target is.
+_NEARLY_ALWAYS = 0.9
 _BASIS_CELLS = 30_000_000
 _BLOCK_CELLS = 200_000
 _CLIPPED = 0.01  # Of a numeric target, at each end.
@@ -57,8 +59,8 @@ def shortlist(
     a set of levels, or a product with another. Numbers count by their ranks, so outliers and skew
     do no harm. Near-copies and noise are left out.
 
-    Of over 100,000 rows it takes a sample, which keeps the rare classes. It costs one scan, and up
-    to two of the target alone.
+    Of over 100,000 rows it takes a sample, which keeps the rare classes, or the rare values of a
+    target that is nearly always the same. It costs one scan, and up to two of the target alone.
 
     Parameters
     ----------
@@ -82,7 +84,8 @@ def shortlist(
     source.require_target_apart()
     check_task(source, task)
     classes = target_is_classes(source, task)
-    census, rows = _sample(source, classes)
+    most = min(_MOST_ROWS, max(IN_MEMORY_CELLS // (len(source.features) + 1), _LEAST_ROWS))
+    census, rows = _sample(source, classes, most)
     excluded: dict[str, str | Exclusion] = {**source.set_aside(census)}
     census.refuse_misread(unless=source.unsuited)
     require_two_rows(source, census)
@@ -90,9 +93,8 @@ def shortlist(
     names = [name for name in source.features if name not in excluded]
     width = sum(basis_width(len(census.levels[n]) if source.is_text(n) else None) for n in names)
     if rows.height > (most := max(_BASIS_CELLS // max(width, 1), _LEAST_ROWS)):
-        rows = rows.take(
-            np.flatnonzero(sampled(np.arange(rows.height), most / rows.height, seed=1))
-        )
+        held_rows = replace(source.in_memory(rows.rows), census=census)
+        rows = _sample(held_rows, classes, most)[1]
     responses = _responses(source, rows, classes)
     with few_blas_threads(rows.height * width // 20):
         bases = _bases(source, rows, names, responses, excluded)
@@ -127,14 +129,22 @@ def shortlist(
     return selection("shortlist", source, replace(census, rows=rows.height), chosen, path, excluded)
 
 
-def _sample(source: Source, classes: bool) -> tuple[Census, Batch]:
-    most = min(_MOST_ROWS, max(IN_MEMORY_CELLS // (len(source.features) + 1), _LEAST_ROWS))
-    shares: float | dict[object, float] = 1
-    if (height := count_rows(source)) > most and classes:
+def _sample(source: Source, classes: bool, most: int) -> tuple[Census, Batch]:
+    """At most about so many rows, shared out so that the rare values of the target are kept."""
+    shares, height = Shares(1), count_rows(source)
+    if height > most and classes:
         counts = Strata.of(source, with_positions=False).counts
-        shares = {value: most / len(counts) / n for value, n in counts.items()}
+        shares = Shares(0, {value: most / len(counts) / n for value, n in counts.items()})
     elif height > most:
-        shares = most / max(count_usable(source), 1)
+        assert source.target is not None
+        stride = -(-height // _COUNTED_ROWS)
+        codes, values = scan(source, Collect(source, [], stride)).classes(source.target)
+        sizes = np.bincount(codes, minlength=1) * stride
+        n, usual = max(int(sizes.sum()), 1), int(sizes.max())
+        shares = Shares(most / n)
+        if n > most and usual > _NEARLY_ALWAYS * n:  # As a claim is nearly always 0.
+            mode = values[int(sizes.argmax())]
+            shares = Shares(most / 2 / max(n - usual, 1), {mode: most / 2 / usual})
     return scan_with_census(source, RandomRows(source, source.features, shares), height=height)
 
 

@@ -129,3 +129,15 @@ def test_a_rare_level_that_stands_out_is_found_and_brings_no_noise(classes, seed
         store=pl.when(is_new).then(pl.lit("new")).otherwise("store"), y=y > 1 if classes else y
     )
     assert df.fsel.shortlist("y").features == ["store"]
+
+
+@pytest.mark.parametrize("limit", [("_MOST_ROWS", 4000), ("_BASIS_CELLS", 40_000)])
+@pytest.mark.parametrize("classes", [False, True])
+def test_a_sample_keeps_the_rare_values_of_the_target(form, limit, classes, monkeypatch):
+    df = noise(100_000, ["x", "e", "amount"])
+    y = (pl.col("x") + pl.col("e") > 4.6) * pl.col("amount").exp()
+    monkeypatch.setattr(f"polars_fsel.filters.shortlist.{limit[0]}", limit[1])
+    df = df.select("x", noise=pl.col("x").reverse(), y=y > 0 if classes else y)
+    chosen = form(df).fsel.shortlist("y")
+    assert chosen.features == ["x"]
+    assert chosen.n == approx(2000 + (df["y"].cast(float) > 0).sum(), abs=150)

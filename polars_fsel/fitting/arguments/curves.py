@@ -8,7 +8,7 @@ from polars_fsel.core.columns import NUMERIC, floats, require_kind
 from polars_fsel.fitting.arguments.terms import Curve, as_terms, find_terms
 from polars_fsel.scan.collect import IN_MEMORY_CELLS
 from polars_fsel.scan.driver import count_rows, scan
-from polars_fsel.scan.sampling import RandomRows
+from polars_fsel.scan.sampling import RandomRows, Shares
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.splitters import Splitter
 from polars_fsel.stats.products.terms import ModelSpec, Term, Variable
@@ -62,7 +62,10 @@ def with_knots(source: Source, spec: ModelSpec, splitter: Splitter) -> ModelSpec
         return spec
     names = [variable.read_as for variable in unplaced]
     share = min(_KNOT_ROWS, max(IN_MEMORY_CELLS // len(names), 1000)) / max(count_rows(source), 1)
-    rows, variables = scan(source, RandomRows(source, names, share, splitter)), dict(spec.variables)
+    rows, variables = (
+        scan(source, RandomRows(source, names, Shares(share), splitter)),
+        dict(spec.variables),
+    )
     for variable in unplaced:
         knots = knots_at_quantiles(floats(rows.column(variable.read_as)), variable.df)
         variables[variable.name] = replace(variable, knots=knots)

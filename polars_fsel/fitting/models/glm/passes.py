@@ -12,7 +12,7 @@ from polars_fsel.core.errors import reordered
 from polars_fsel.scan.batch import Batch, checksum_of
 from polars_fsel.scan.driver import scan
 from polars_fsel.scan.reducer import Sums, TaskReducer, add_sums
-from polars_fsel.scan.sampling import RandomRows
+from polars_fsel.scan.sampling import RandomRows, Shares
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.splitters import Splitter
 from polars_fsel.scan.threads import thread_count, threaded
@@ -125,7 +125,7 @@ class Passes[C]:
         if stride < 2:
             return None
         source = source.in_memory(
-            scan(source, RandomRows(source, encoder.columns, 1 / stride)).rows
+            scan(source, RandomRows(source, encoder.columns, Shares(1 / stride))).rows
         )
         return Passes(
             Blocks(source, Splitter(), frozenset()), self._encoder, self._n // stride, hold=True
