@@ -201,3 +201,12 @@ def test_a_line_is_tested_without_its_curve():
     assert "a" in df.fsel.discover("y", ["a", "c"], curves=True, interactions=True).features
     beside, alone = (df.fsel.fit("y", terms).terms for terms in ([curve("a"), "a:c"], ["a", "c"]))
     assert beside.filter(term="a")["statistic"][0] == approx(alone["statistic"][0], 0.1)
+
+
+def test_a_mostly_missing_column_gets_the_knots_of_all_its_values(form, monkeypatch):
+    df = noise(40_000, "xy").with_columns(x=pl.when(pl.int_range(40_000) % 400 == 0).then("x"))
+    exact = df.fsel.fit("y", curve("x"))
+    monkeypatch.setattr("polars_fsel.fitting.arguments.curves._KNOT_ROWS", 500)
+    effect = form(df).fsel.fit("y", curve("x")).effect("x")
+    assert effect.to_numpy() == approx(exact.effect("x").to_numpy())
+    assert effect["value"].gather([0, -1]).to_list() == [df["x"].min(), df["x"].max()]

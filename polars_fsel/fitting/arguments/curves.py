@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from polars_fsel.core.columns import NUMERIC, floats, require_kind
+from polars_fsel.core.columns import NUMERIC, floats, require_kind, without_gaps
+from polars_fsel.core.numerics import Array
 from polars_fsel.fitting.arguments.terms import Curve, as_terms, find_terms
 from polars_fsel.scan.collect import IN_MEMORY_CELLS
 from polars_fsel.scan.driver import count_rows, scan
+from polars_fsel.scan.reducer import Together
 from polars_fsel.scan.sampling import RandomRows, Shares
 from polars_fsel.scan.source import Source
 from polars_fsel.scan.splitters import Splitter
@@ -15,6 +17,7 @@ from polars_fsel.stats.products.terms import ModelSpec, Term, Variable
 from polars_fsel.stats.splines import DEFAULT_DF, knots_at_quantiles
 
 _KNOT_ROWS = 100_000  # Of more rows than this, a sample places the knots.
+_FEW = 50  # values in a sample, from which knots would fall by chance
 
 
 def with_curves(
@@ -60,15 +63,24 @@ def with_knots(source: Source, spec: ModelSpec, splitter: Splitter) -> ModelSpec
     """
     if not (unplaced := [variable for variable in spec.curves() if not variable.knots]):
         return spec
-    names = [variable.read_as for variable in unplaced]
-    share = min(_KNOT_ROWS, max(IN_MEMORY_CELLS // len(names), 1000)) / max(count_rows(source), 1)
-    rows, variables = (
-        scan(source, RandomRows(source, names, Shares(share), splitter)),
-        dict(spec.variables),
-    )
+    values = _sampled_values(source, [variable.read_as for variable in unplaced], splitter)
+    variables = dict(spec.variables)
     for variable in unplaced:
-        knots = knots_at_quantiles(floats(rows.column(variable.read_as)), variable.df)
+        knots = knots_at_quantiles(values[variable.read_as], variable.df)
         variables[variable.name] = replace(variable, knots=knots)
         if len(knots) < 3 and not variable.named:
             del variables[variable.name]
     return replace(spec, variables=variables, terms=[t for t in spec.terms if t[0] in variables])
+
+
+def _sampled_values(source: Source, names: list[str], splitter: Splitter) -> dict[str, Array]:
+    """A column that is nearly always missing is sampled again, more densely, in one more scan."""
+    share = min(_KNOT_ROWS, max(IN_MEMORY_CELLS // len(names), 1000)) / max(count_rows(source), 1)
+    rows = scan(source, RandomRows(source, names, Shares(share), splitter))
+    values = {name: floats(without_gaps(rows.column(name))) for name in names}
+    if share < 1 and (sparse := [name for name, own in values.items() if len(own) < _FEW]):
+        denser = {name: Shares(share * 5 * _FEW / max(len(values[name]), 1)) for name in sparse}
+        again = Together(*(RandomRows(source, [n], denser[n], splitter, n) for n in sparse))
+        for name, more in zip(sparse, scan(source, again), strict=True):
+            values[name] = floats(more.column(name))
+    return values
