@@ -194,3 +194,15 @@ def test_the_summary_counts_the_folds_that_were_skipped():
     search = df.fsel.stepwise("y", "a")
     assert "Skipped 3 of 10 folds" in repr(df.fsel.validate(search, order_by="t"))
     assert "Skipped" not in repr(df[130:].fsel.validate(search, order_by="t"))
+
+
+@pytest.mark.parametrize("classes", [False, True])
+@pytest.mark.parametrize("order", [("day", "unit"), ("unit", "day")])
+def test_a_panel_is_guarded_in_either_order(order, classes):
+    row = pl.int_range(6000)
+    df = noise(6000, "ae").with_columns(unit=row // 200, day=(row % 200).cast(pl.Date))
+    df = df.with_columns(walk=pl.col("e").cum_sum().over("unit")).sort(order)
+    walk, white = ((pl.col(y) > 0).cast(str) if classes else y for y in ("walk", "e"))
+    with pytest.raises(fsel.DataError, match="order_by='day'"):
+        df.fsel.validate(df.fsel.stepwise(walk, "a"), folds=2)
+    assert df.fsel.validate(df.fsel.stepwise(white, "a"), folds=2).folds.height == 2

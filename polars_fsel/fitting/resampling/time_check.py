@@ -1,14 +1,15 @@
 """Refusing random folds for rows that are a series in time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 
 import numpy as np
 import polars as pl
 import polars.selectors as cs
 
-from polars_fsel.core.columns import Data, IntoColumn
+from polars_fsel.core.columns import Data, IntoColumn, floats
 from polars_fsel.core.errors import DataError
+from polars_fsel.core.numerics import Array
 from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.collect import Collect
 from polars_fsel.scan.driver import scan
@@ -40,26 +41,40 @@ def refuse_series(data: Data, target: IntoColumn, executor: Executor | None) -> 
     if not source.features or source.target is None:
         return
     rows = scan(source, _FirstRows(source, source.features)).take(slice(_ROWS))
-    ordered = [name for name in source.features if _runs_in_order(rows.column(name).drop_nulls())]
-    if not ordered or rows.height < 10:
-        return
-    if source.is_text(source.target):  # How much more often than by chance neighbours agree.
+    for name in source.features if rows.height >= 10 else ():
+        if not _runs_in_order(rows.column(name).drop_nulls()):
+            continue
+        for earlier, later in _neighbours(floats(rows.column(name))):
+            correlation = _correlation(source, rows, earlier, later)
+            if correlation > max(_LEAST_CORRELATION, 3 / (len(earlier) + 1) ** 0.5):
+                raise DataError(
+                    f"the rows run in the order of {name!r}, and neighbouring values of "
+                    f"{source.label(source.target)!r} are correlated ({correlation:.2f}), so "
+                    f"random folds would flatter a forecast. Give order_by={name!r} to train on "
+                    "the past, or order_by=False for random folds"
+                )
+
+
+def _neighbours(times: Array) -> Iterator[tuple[Array, Array]]:
+    """Each row with the next; then, for a panel sorted by date, with its like on the next date."""
+    rows = np.arange(len(times))
+    yield rows[:-1], rows[1:]
+    date = np.append(0, np.cumsum(times[1:] != times[:-1]))
+    later = rows + np.bincount(date)[date]
+    paired = np.append(date, -1)[later.clip(max=len(times))] == date + 1
+    if paired.any():
+        yield rows[paired], later[paired]
+
+
+def _correlation(source: Source, rows: Batch, earlier: Array, later: Array) -> float:
+    """Of the target's ranks; or for classes, how much more often than by chance they agree."""
+    assert source.target is not None
+    if source.is_text(source.target):
         codes = rows.classes(source.target).codes
         chance = ((np.bincount(codes) / len(codes)) ** 2).sum()
-        correlation = ((codes[1:] == codes[:-1]).mean() - chance) / max(1 - chance, 1e-9)
-    else:
-        ranks = (
-            rows.column(source.target).to_physical().cast(pl.Float64).rank().to_numpy()
-            - (rows.height + 1) / 2
-        )
-        correlation = ranks[1:] @ ranks[:-1] / max(ranks @ ranks, 1e-9)
-    if correlation > max(_LEAST_CORRELATION, 3 / rows.height**0.5):
-        raise DataError(
-            f"the rows run in the order of {ordered[0]!r}, and neighbouring values of "
-            f"{source.label(source.target)!r} are correlated ({correlation:.2f}), so random "
-            f"folds would flatter a forecast. Give order_by={ordered[0]!r} to train on the "
-            "past, or order_by=False for random folds"
-        )
+        return float(((codes[earlier] == codes[later]).mean() - chance) / max(1 - chance, 1e-9))
+    ranks = pl.Series(floats(rows.column(source.target))).rank().to_numpy() - (rows.height + 1) / 2
+    return float((ranks[earlier] * ranks[later]).mean() / max((ranks**2).mean(), 1e-9))
 
 
 def _runs_in_order(times: pl.Series) -> bool:
