@@ -1,5 +1,6 @@
 """Which kind a column is, and what is missing from it: decided here, once."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, TypeVar
 
@@ -130,7 +131,7 @@ def values_of(typed: Typed, kinds: Sequence[Kind] = ANY_KIND) -> pl.Expr:
     if kind_of(dtype) == "categorical":
         return expression
     numbers = expression.cast(pl.Float64)
-    return numbers.fill_nan(None) if dtype.is_float() else numbers
+    return nan_to_null(numbers) if dtype.is_float() else numbers
 
 
 def is_present(typed: Typed) -> pl.Expr:
@@ -138,6 +139,17 @@ def is_present(typed: Typed) -> pl.Expr:
     return (
         expression.is_not_nan().fill_null(False) if dtype.is_float() else expression.is_not_null()
     )
+
+
+def nan_to_null(numbers: pl.Expr) -> pl.Expr:
+    """`fill_nan(None)` would put its input in the plan three times."""
+    return numbers.replace(math.nan, None)
+
+
+def sum_in_order(terms: Sequence[pl.Expr]) -> pl.Expr:
+    """`sum_horizontal` adds in whatever order its threads finish, which changes the last bit."""
+    half = len(terms) // 2
+    return sum_in_order(terms[:half]) + sum_in_order(terms[half:]) if half else terms[0]
 
 
 def raise_where(condition: pl.Expr, message: str) -> pl.Expr:

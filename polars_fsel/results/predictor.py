@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from polars_fsel.core.columns import sum_in_order
 from polars_fsel.stats.products.design import Coding
 from polars_fsel.stats.products.terms import VALUE, Atom, column_names
 
@@ -44,8 +45,8 @@ class Predictor(NamedTuple):
             bent = curve.variable.spline.expression(x, weights)
             effects.append(bent.fill_null(float(np.dot(weights, curve.bend_means))))
         read = [coding for coding in self.codings.values() if coding.variable.line is None]
-        checks = [coding.variable.kind_check() for coding in read]
-        total = pl.sum_horizontal(*effects, *checks)  # The sum skips nulls.
+        checks = (coding.variable.kind_check() for coding in read)
+        total = sum_in_order([*effects, pl.coalesce(*checks, 0)])
         if unseen_is_null and read:
             total = pl.when(pl.all_horizontal(map(_seen, read))).then(total)
         return total

@@ -19,6 +19,7 @@ from polars_fsel.core.columns import (
     Typed,
     kind_of,
     names_classes,
+    nan_to_null,
     require_kind,
     with_dtypes,
 )
@@ -107,8 +108,7 @@ def _f_of_classes(by_class: pl.Expr) -> pl.Expr:
     between = (size * (mean - (size * mean).sum() / n) ** 2).sum()
     within = (size * field("variance")).sum()
     f = pl.when(k > 1).then((between / (k - 1)) / (within / (n - k)))
-    # `fill_nan` would repeat the whole formula three times in the plan.
-    return by_class.list.eval(shifted).list.eval(moments).list.agg(f.drop_nans().first())
+    return by_class.list.eval(shifted).list.eval(moments).list.agg(nan_to_null(f))
 
 
 @lazy_if_lazy

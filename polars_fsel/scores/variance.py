@@ -1,6 +1,5 @@
 """Variance."""
 
-import math
 from concurrent.futures import Executor
 from functools import partial
 
@@ -13,6 +12,7 @@ from polars_fsel.core.columns import (
     Frame,
     IntoColumns,
     Typed,
+    nan_to_null,
     values_of,
     with_dtypes,
 )
@@ -44,8 +44,7 @@ def variance_expr(feature: pl.Expr, *, ddof: int = 0) -> pl.Expr:
     def build(column: Typed) -> pl.Expr:
         x = column[0].cast(pl.Float64)  # `min` and `max` skip NaN.
         # Multiplying keeps an undefined variance undefined, and makes a constant's exactly 0.
-        variance = values_of(column, NUMERIC).var(ddof) * (x.min() != x.max())
-        return variance.replace(math.nan, None)  # `fill_nan` would compute it three times.
+        return nan_to_null(values_of(column, NUMERIC).var(ddof) * (x.min() != x.max()))
 
     return with_dtypes([feature], build)
 

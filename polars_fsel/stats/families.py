@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 import polars as pl
 
-from polars_fsel.core.columns import floats
+from polars_fsel.core.columns import floats, sum_in_order
 from polars_fsel.core.errors import DataError, listing
 from polars_fsel.core.numerics import Array
 from polars_fsel.core.pvalues import chi2_log_p, f_log_p
@@ -167,10 +167,11 @@ class Multinomial(Family):
         # since Polars would read some names as patterns.
         fields = [pl.field(str(position)) for position in range(len(self.classes))]
         odds = pl.struct(p.alias(str(i)) for i, p in enumerate([pl.lit(0.0), *predictors]))
-        odds = odds.struct.with_fields((f - pl.max_horizontal(fields)).exp() for f in fields)
-        total = pl.sum_horizontal(fields, ignore_nulls=False)
-        shares = odds.struct.with_fields(f / total for f in fields)
-        return shares.struct.rename_fields(list(map(str, self.classes)))
+        odds = odds.struct.with_fields(shared=pl.max_horizontal(fields))
+        odds = odds.struct.with_fields((f - pl.field("shared")).exp() for f in fields)
+        odds = odds.struct.with_fields(shared=sum_in_order(fields))
+        shares = odds.struct.with_fields(f / pl.field("shared") for f in fields)
+        return shares.struct.drop(["shared"]).struct.rename_fields(list(map(str, self.classes)))
 
     def loss(self, predictors: Array, outcomes: Array, weights: Array) -> Loss:
         return Loss(*losses.multinomial_loss(predictors, outcomes, weights))

@@ -146,3 +146,17 @@ def test_the_effect_of_a_flag_is_given_at_its_two_values(dtype):
     df = pl.DataFrame({"flag": [0, 1, 1, 1, None], "y": [1.0, 4, 5, 6, 9]}).cast({"flag": dtype})
     effect = df.fsel.fit("y").effect("flag")
     assert effect.to_numpy() == approx(np.array([[0, -3], [1, 1]]))
+
+
+@pytest.mark.parametrize("classes", [False, True])
+def test_predictions_are_the_same_to_the_last_bit_in_every_engine(classes):
+    df = noise(3000, 30).with_columns(y=pl.col("x0") + pl.col("x1"), g=(pl.col("x2") > 0).cast(str))
+    if classes:
+        df = df.with_columns(y=(pl.int_range(3000) % 12).cast(str))
+    prediction = df.drop("x1").fsel.fit("y").predict()
+    rows = df.with_columns(g=pl.when(pl.col("x3") > 0).then("g"))  # A gap that the fit never saw.
+    first = rows.select(prediction)
+    assert np.isfinite(first.to_series().to_numpy()).all()
+    for engine in ("streaming", "in-memory"):
+        assert rows.lazy().select(prediction).collect(engine=engine).equals(first)
+    assert rows[:7].select(prediction).equals(first[:7])

@@ -13,7 +13,7 @@ import polars.selectors as cs
 from scipy import sparse
 
 from polars_fsel.core.arguments import label_of
-from polars_fsel.core.columns import IntoColumn, col, raise_where, unused_name
+from polars_fsel.core.columns import IntoColumn, col, nan_to_null, raise_where, unused_name
 from polars_fsel.core.errors import DataError
 from polars_fsel.scan.source import Source
 from polars_fsel.stats.splines import Spline
@@ -133,7 +133,7 @@ class Variable:
             if self.expression is None:  # Casting text to a date would fail before `kind_check`.
                 values = pl.coalesce(cs.by_name(self.name) - cs.string(), None).alias(self.name)
             values = values.cast(self.temporal_type)
-        return values.cast(pl.Float64, strict=False).fill_nan(None)
+        return nan_to_null(values.cast(pl.Float64, strict=False))
 
     def kind_check(self) -> pl.Expr:
         """Null, or an error if a value arrives as another kind than the model saw."""
