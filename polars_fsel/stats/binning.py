@@ -30,8 +30,8 @@ class Codes(NamedTuple):
 
     values: Array
     size: int
-    finite: bool = True
-    """Whether the column had no infinite value."""
+    infinite: Array = np.zeros(0, np.intp)
+    """The rows with an infinite value."""
 
     @classmethod
     def of_classes(cls, classes: Classes) -> Codes:
@@ -120,7 +120,9 @@ class ByEdges:
             codes[order] = np.searchsorted(self._edges, values[order], "right") + 1
             codes[np.isnan(values)] = 0
             finite = not np.isinf(values).any()
-        return Codes(codes, self.size, finite)
+        if finite:
+            return Codes(codes, self.size)
+        return Codes(codes, self.size, np.flatnonzero(np.isinf(values)))
 
 
 class Uncountable:

@@ -43,7 +43,8 @@ def count_table(feature: Codes, other: Codes) -> CountTable:
         flat = feature.values.astype(np.int64) * other.size + other.values
         cells, found = np.unique(flat, return_counts=True)
         counts = sparse.csr_array((found, cells, [0, len(cells)]), (1, size))
-    return CountTable(counts, other.size, feature.finite, other.finite)
+    other_is_finite = not feature.values[other.infinite].any()  # On the rows that have the feature.
+    return CountTable(counts, other.size, not len(feature.infinite), other_is_finite)
 
 
 def _jointly(columns: Sequence[Codes], height: int) -> Codes:
@@ -53,7 +54,7 @@ def _jointly(columns: Sequence[Codes], height: int) -> Codes:
     major, minor = columns
     size = major.size * minor.size
     values = major.values.astype(code_type(size + 1)) * minor.size + minor.values
-    return Codes(values, size, major.finite and minor.finite)
+    return Codes(values, size, np.append(major.infinite, minor.infinite))
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,8 @@ class GroupCounter:
         if self._own_rows and self._y_bins is not None and not x.values.all():
             y = self._classify(np.where(x.values, self._y, np.nan), self._y_bins)
         table = count_table(Codes(self._groups * x.size + x.values, count * x.size), y)
-        infinite = np.bincount(self._groups[np.isinf(values) | np.isinf(self._y)], minlength=count)
+        is_infinite = np.isinf(values) | (np.isinf(self._y) & (x.values > 0))
+        infinite = np.bincount(self._groups[is_infinite], minlength=count)
         return Contingency.of_groups(table, count, skip_missing=self._own_rows), infinite > 0
 
     def _classify(self, values: Array, bins: int | None) -> Codes:

@@ -239,3 +239,16 @@ def test_long_columns_of_small_integers(dtype, monkeypatch):
     monkeypatch.setattr("polars_fsel.stats.counts.EXACT_ROWS", 100)
     monkeypatch.setattr("polars_fsel.scan.driver.BATCH_ROWS", 3000)
     assert df.lazy().fsel.mutual_info("y").collect()["mutual_info"].item() == expected
+
+
+@pytest.mark.parametrize("long", [False, True])
+@pytest.mark.parametrize("bins", [None, 10])
+def test_an_infinite_target_voids_only_the_features_on_its_row(form, long, bins, monkeypatch):
+    df = pl.DataFrame({"x": [None, 1, 2, 3, 4], "z": range(5), "y": [math.inf, 1, 2, 4, 3]})
+    if long:
+        monkeypatch.setattr("polars_fsel.stats.counts.EXACT_ROWS", 2)
+    expected = {"x": approx(math.log(4)), "z": None}
+    assert df.select(pl.col("x", "z").fsel.mutual_info("y", bins=bins)).to_dicts() == [expected]
+    for group_by in (None, pl.col("y") > 0):
+        table = form(df).fsel.mutual_info("y", bins=bins, group_by=group_by)
+        assert by_feature(table, "mutual_info") == expected
