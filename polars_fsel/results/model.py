@@ -223,7 +223,8 @@ class LinearModel(Summarised):
         source, names = source.with_expressions(frame, self._for_errors())
         sums = scan(source, ErrorReducer(source, self._family, names))
         if not sums.n:
-            raise DataError(f"there is no row with {self.target!r} to score")
+            needed = [self.target, *filter(None, (source.exposure, source.weights))]
+            raise DataError(f"there is no row with {' and '.join(map(repr, needed))} to score")
         return sums.table(self._family)
 
     def _for_errors(self) -> list[pl.Expr]:

@@ -130,7 +130,8 @@ class ErrorReducer(Reducer[ErrorSums, ErrorSums]):
         family, outcomes = self._family, self.outcomes(batch)
         weights = weights_of(batch, self._weights)
         if not (np.isfinite(linear).all() and np.isfinite(outcomes).all()):
-            raise DataError("the rows hold infinite values, or an exposure that is not above 0")
+            exposure = ", or an exposure that is not above 0" * (family.name == "poisson")
+            raise DataError(f"the rows hold infinite values{exposure}")
         if not (weights > 0).all() or np.isinf(weights).any():
             raise DataError(f"the weights in {self._weights!r} must be finite and not negative")
         loss, mean = family.loss(linear, outcomes, weights), np.average(outcomes, weights=weights)

@@ -147,6 +147,8 @@ def test_a_negative_exposure_is_refused_in_new_rows():
     assert (none, unknown, twice) == (0, None, approx(2 * once))
     with pytest.raises(pl.exceptions.InvalidOperationError, match="'w' must not be negative"):
         rows.with_columns(-pl.col("w")).select(model.predict())
+    with pytest.raises(fsel.DataError, match="no row with 'count' and 'w'"):
+        model.score(rows[1])
 
 
 @pytest.mark.parametrize("seed", range(5))
