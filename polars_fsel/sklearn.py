@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from polars_fsel.core.columns import MAX_LABELS, are_class_codes, floats, unused_name, without_gaps
-from polars_fsel.core.errors import ArgumentError, check_choice, needs_extra
+from polars_fsel.core.errors import ArgumentError, check_choice, needs_extra, warn
 from polars_fsel.core.numerics import Array
 from polars_fsel.filters.cfs import cfs
 from polars_fsel.filters.mrmr import mrmr
@@ -93,6 +93,8 @@ class Selector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
 
     def transform(self, X: Any) -> Any:
         check_is_fitted(self)
+        if not self.support_.any():  # The next step of a pipeline would fail, and not say why.
+            warn("no feature was chosen, so there are no columns to give. See `selection_`")
         if not _is_frame(X):
             array = validate_data(self, X, reset=False, dtype=None, ensure_all_finite=False)
             return array[:, self.support_]

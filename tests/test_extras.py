@@ -66,6 +66,7 @@ def test_box_plots_hold_the_quartiles():
 @parametrize_with_checks(
     [Selector(), Selector("screen", k=2), Selector("prune"), Selector("mrmr", k=2)]
 )
+@pytest.mark.filterwarnings("ignore:no feature was chosen")
 def test_estimator_checks(estimator, check):
     check(estimator)
 
@@ -141,7 +142,8 @@ def test_pandas_categories_are_classes():
 
 def test_an_empty_selection_keeps_its_rows():
     df = noise(50, "aby")
-    assert Selector("screen", k=0).fit_transform(df.drop("y"), df["y"]).shape == (50, 0)
+    with pytest.warns(fsel.FselWarning, match="no feature was chosen"):
+        assert Selector("screen", k=0).fit_transform(df.drop("y"), df["y"]).shape == (50, 0)
 
 
 def test_reordered_columns_are_refused():
