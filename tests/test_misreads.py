@@ -54,6 +54,15 @@ def test_numbers_as_text_are_refused_with_the_right_advice(form, values, cause, 
     assert by_feature(df.fsel.profile("y"), "note")["x"] == str(error.value)
 
 
+@pytest.mark.parametrize("call", ["shortlist", "cfs", "stepwise"])
+def test_a_target_of_many_whole_numbers_and_a_word_is_refused(form, call):
+    df = beside([*map(str, range(1000, 1300)), "about 1100"])
+    with pytest.raises(fsel.DataError, match="'x' is text, but holds numbers, and also 'about"):
+        getattr(form(df).fsel, call)("x")
+    assert df.fsel.rank("x")["p_value"].is_null().all()
+    assert df.cast({"x": pl.Categorical}).fsel.rank("x")["p_value"].is_not_null().all()
+
+
 def test_a_call_judges_only_the_columns_that_it_uses():
     df = beside([*map(str, range(50)), "?"]).with_columns(b=-pl.col("a"))
     assert df.fsel.fit("y", "a").n == 600

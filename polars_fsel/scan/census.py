@@ -86,6 +86,7 @@ class CensusReducer(TaskReducer[_Findings, Census]):
         summed: Sequence[str] = (),
         integers: Sequence[str] = (),
         labels: Sequence[str] = (),
+        target: str | None = None,
     ) -> None:
         """Count the levels of `counted`, look for numbers in the strings, and total `summed`.
 
@@ -97,7 +98,7 @@ class CensusReducer(TaskReducer[_Findings, Census]):
         self._counted, self._strings = list(counted), list(strings)
         self._skipped, self._summed = list(skipped_strings), list(summed)
         self.columns = [*counted, *strings, *skipped_strings, *summed, *integers, *labels]
-        self._integers, self._labels = integers, labels
+        self._integers, self._labels, self._target = integers, labels, target
         self.is_fast = not (counted or strings or skipped_strings)
 
     def empty(self) -> _Findings:
@@ -187,7 +188,9 @@ class CensusReducer(TaskReducer[_Findings, Census]):
         judged = [n for n in self._strings + maybe_numbers if n in total.spellings]
         problems = {
             name: total.spellings[name].problem(
-                name, total.first_filled.get(name, INFERRED_FROM) >= INFERRED_FROM
+                name,
+                total.first_filled.get(name, INFERRED_FROM) >= INFERRED_FROM,
+                name == self._target,
             )
             for name in judged
             if name not in total.plainly_words

@@ -8,6 +8,7 @@ import polars as pl
 
 from polars_fsel.core.columns import MAX_LABELS
 from polars_fsel.core.errors import listing
+from polars_fsel.core.limits import MAX_CLASSES
 
 # A number as people write it: signs, currency, grouped thousands, either decimal mark, percent.
 _NUMBER = re.compile(
@@ -64,7 +65,7 @@ class Spellings(NamedTuple):
         dates = (_DATE.fullmatch(value) for value in self.strays if not _NO_VALUE.fullmatch(value))
         return not self.numbers and bool(next(dates, None)) and all(dates)
 
-    def problem(self, name: str, starts_blank: bool) -> str | None:
+    def problem(self, name: str, starts_blank: bool, is_target: bool) -> str | None:
         """If the column may be numbers that were read as text: the cause, and how to mend it."""
         spelled = list(filter(_NUMBER.fullmatch, self.strays))
         words = set(self.strays).difference(spelled)
@@ -79,7 +80,7 @@ class Spellings(NamedTuple):
             if len(numbers) <= MAX_LABELS or not _have_fractions(numbers):
                 return None
             cause, fix = "holds only numbers", "Cast it to Float64"
-        elif _are_measurements(name, numbers, words):
+        elif _are_measurements(name, numbers, words, is_target):
             cause = f"holds numbers, and also {listing(sorted(words) + sorted(spelled), 4)}"
             fix = _advice(words, spelled)
         else:
@@ -94,7 +95,7 @@ def _have_fractions(numbers: Iterable[str]) -> bool:
     return any(re.search(r"[.,٫]\d", number) for number in numbers)
 
 
-def _are_measurements(name: str, numbers: list[str], words: set[str]) -> bool:
+def _are_measurements(name: str, numbers: list[str], words: set[str], is_target: bool) -> bool:
     # A repeated header and a line of totals leave their words too.
     others = [w for w in words if not _NO_VALUE.fullmatch(w) and w != name and w.lower() != "total"]
     if all(number.endswith("-") for number in numbers):  # Periods such as "1935-", not debits.
@@ -106,7 +107,10 @@ def _are_measurements(name: str, numbers: list[str], words: set[str]) -> bool:
     if any(re.match(r"0\d", number) for number in numbers):
         return False
     mostly_numbers = len(numbers) >= 8 and len(others) <= max(2, len(numbers) // 10)
-    return mostly_numbers and _have_fractions(numbers)
+    # A target of so many whole numbers is likelier prices than classes.
+    return mostly_numbers and (
+        _have_fractions(numbers) or (is_target and len(numbers) > MAX_CLASSES)
+    )
 
 
 def _advice(words: set[str], spelled: list[str]) -> str:

@@ -205,6 +205,7 @@ class Source:
             strings=[n for n in text if type(self.dtypes[n]) is pl.String and n not in keys],
             skipped_strings=self.unsuited_text(),
             summed=numbers if (height or 0) < TOTALS_ROWS else [],
+            target=self.target,
         )
 
     def set_aside(self, census: Census) -> dict[str, str]:
