@@ -1,19 +1,23 @@
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from polars_fsel.testing import regression_frames
-from tests.support import collected, dataset, mixed, noise
+from tests.support import collected, dataset, least_squares, matrix, mixed, noise
 
 
 @given(regression_frames(awkward=True), st.floats(0.05, 0.95))
 def test_no_kept_pair_is_over_the_limit(df, most):
     result = df.fsel.prune(target="y", max_correlation=most)
-    kept = result.transform(df).drop("y")
-    assert (kept.fsel.correlations()["r"].abs() <= most).all()
-    closeness = dict(df.fsel.r2("y").select("feature", "r2").rows())
+    # A gap holds its column's mean, and beside the target it counts as a flag too.
+    numbers = result.transform(df).drop("y").select(cs.numeric() | cs.boolean()).columns
+    filled = np.array([matrix(df, [name])[:, 1] for name in numbers])
+    assert (np.abs(np.triu(np.atleast_2d(np.corrcoef(filled)), 1)) <= most).all()
+    tss = least_squares(df, [])[0]
+    closeness = {name: 1 - least_squares(df, [name])[0] / tss for name in df.drop("y").columns}
     for feature, _, partner, r in result.excluded.drop_nulls("partner").rows():
         assert partner in result.features
         assert abs(r) > most
