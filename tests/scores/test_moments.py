@@ -42,6 +42,8 @@ def test_f_equals_scipy_both_ways(df):
         name = row["feature"]
         pair = df.select(pl.col(name).cast(float).fill_nan(None), "y").drop_nulls()
         expected = stats.f_oneway(*(group[name] for group in pair.partition_by("y")))
+        if expected.statistic < 0:  # With equal means, SciPy can round below 0 and give p as NaN.
+            expected = expected._replace(statistic=0, pvalue=1)
         assert (row["f"], row["p_value"]) == approx(tuple(expected), 1e-6, 1e-12)
         assert pair.fsel.anova_f(name)["f"].item() == approx(row["f"], 1e-9, 1e-12)
 
