@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
+from polars_fsel.core.columns import present
 from polars_fsel.core.numerics import Array
 from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.census import Census
@@ -16,34 +17,42 @@ IN_MEMORY_CELLS = 16_000_000
 _GOLDEN = 0x9E3779B9
 
 
-def sample_of(batch: Batch, stride: int) -> Array:
-    """The rows of a batch that a sample takes: one from each run of `stride`.
-
-    Its place in the run moves by the golden ratio: even steps could follow a cycle in the data.
-    """
-    runs = np.arange(batch.start // stride, (batch.start + batch.height) // stride + 1)
-    rows = runs * stride + runs * _GOLDEN % 2**32 * stride // 2**32 - batch.start
-    return np.asarray(rows[(rows >= 0) & (rows < batch.height)])
-
-
 class Collect(Reducer[list[Batch], Batch]):
-    """One in `stride` of the usable rows of some columns and the target. Others may come along."""
+    """One in `stride` of the usable rows of some columns and the target. Others may come along.
 
-    def __init__(self, source: Source, names: Sequence[str], stride: int = 1) -> None:
+    Of those rows, it leaves out any that lack the column `having`.
+    """
+
+    def __init__(
+        self, source: Source, names: Sequence[str], stride: int = 1, having: str | None = None
+    ) -> None:
         self.columns = list(
             dict.fromkeys([*names, *source.required, *source.roles.get("group_by", [])])
         )
-        self._dtypes, self._stride = source.dtypes, stride
+        self._dtypes, self._stride, self._having = source.dtypes, stride, having
         self.needs_positions = stride > 1
-        self.is_fast = self.whole_frames = stride == 1
+        self.is_fast = self.whole_frames = self._takes_all = stride == 1 and having is None
 
     def empty(self) -> list[Batch]:
         return []
 
     def reduce(self, batch: Batch) -> list[Batch]:
-        if self._stride == 1:
+        if self._takes_all:
             return [batch]
-        return [Batch(batch.select(self.columns)[sample_of(batch, self._stride)])]
+        rows = self._sample(batch)
+        if self._having is not None and (has := present(batch.column(self._having))) is not None:
+            rows = rows[has[rows]]
+        return [Batch(batch.select(self.columns)[rows])]
+
+    def _sample(self, batch: Batch) -> Array:
+        """The positions in the batch of one row from each run of `stride`.
+
+        Its place in the run moves by the golden ratio: even steps could follow a cycle in the data.
+        """
+        stride = self._stride
+        runs = np.arange(batch.start // stride, (batch.start + batch.height) // stride + 1)
+        rows = runs * stride + runs * _GOLDEN % 2**32 * stride // 2**32 - batch.start
+        return np.asarray(rows[(rows >= 0) & (rows < batch.height)])
 
     def merge(self, total: list[Batch], later: list[Batch]) -> list[Batch]:
         # A lone batch stays as it is, so that the text which the census has coded is coded once.

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from polars_fsel.core.columns import present
 from polars_fsel.core.numerics import Array
 from polars_fsel.scan.batch import Batch
 from polars_fsel.scan.collect import Collect
@@ -24,7 +23,7 @@ class Shares(NamedTuple):
 
 
 class RandomRows(Collect):
-    """It leaves out the rows that a splitter holds out, and those that lack the column `having`."""
+    """With a splitter, it leaves out the rows that are held out."""
 
     def __init__(
         self,
@@ -35,16 +34,13 @@ class RandomRows(Collect):
         having: str | None = None,
     ) -> None:
         self._splitter = splitter if splitter is not None and splitter.holds_out else Splitter()
-        super().__init__(source, [*names, *self._splitter.columns])
-        self._target, self._shares, self._having = source.target, shares, having
-        is_thinned = shares.by_value or shares.default < 1
-        self._takes_all = not (is_thinned or self._splitter.holds_out or having is not None)
-        self.is_fast = self.whole_frames = self._takes_all
+        super().__init__(source, [*names, *self._splitter.columns], having=having)
+        self._target, self._shares = source.target, shares
+        if shares.by_value or shares.default < 1 or self._splitter.holds_out:
+            self.is_fast = self.whole_frames = self._takes_all = False
         self.needs_positions = not self._takes_all
 
-    def reduce(self, batch: Batch) -> list[Batch]:
-        if self._takes_all:
-            return [batch]
+    def _sample(self, batch: Batch) -> Array:
         default, by_value = self._shares
         shares: Array | float = default
         if by_value and self._target is not None:
@@ -56,6 +52,4 @@ class RandomRows(Collect):
         kept = pl.select(mixed(positions, 0)).to_series().to_numpy() < shares * 2**32
         if self._splitter.holds_out:
             kept &= self._splitter.where(batch, is_fitted)
-        if self._having is not None and (has := present(batch.column(self._having))) is not None:
-            kept &= has
-        return [Batch(batch.select(self.columns)[np.flatnonzero(kept)])]
+        return np.flatnonzero(kept)
