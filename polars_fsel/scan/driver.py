@@ -86,10 +86,6 @@ def part_offsets(source: Source, needed: bool) -> list[int]:
     return list(accumulate(_usable_heights(source), initial=0))[:-1]
 
 
-def count_usable(source: Source) -> int:
-    return sum(_usable_heights(source))
-
-
 def _usable_heights(source: Source) -> Iterator[int]:
     usable = source.map_parts(lambda part: part.lazy().filter(source.usable()))
     return run_each([partial(_height, part) for part in usable.parts], source.executor)
