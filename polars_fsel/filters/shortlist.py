@@ -152,9 +152,7 @@ def _responses(source: Source, rows: Batch, classes: bool) -> Array:
     """The target as orthonormal columns: its classes, or its values with the extremes pulled in."""
     assert source.target is not None
     if classes:
-        responses = level_basis(
-            rows.classes(source.target).codes, np.zeros((0, rows.height)), 2
-        ).columns
+        responses = level_basis(rows.classes(source.target).codes, least_rows=2).columns
     else:
         values = floats(rows.column(source.target))
         if not np.isfinite(values).all():

@@ -26,11 +26,14 @@ def basis_width(levels: int | None) -> int:
     return _DEGREE + 1 if levels is None else min(levels, _MOST_LEVELS)
 
 
-def level_basis(codes: Array, responses: Array, least_rows: int = _LEAST_ROWS) -> Basis:
+def level_basis(
+    codes: Array, responses: Array | None = None, least_rows: int = _LEAST_ROWS
+) -> Basis:
     """Levels that stand out in the responses get a column, then common ones. The rest pool."""
     counts = np.bincount(codes)
-    evidence = _evidence(codes, counts, responses if len(counts) > _MOST_LEVELS else responses[:0])
-    common = np.lexsort((-counts, -evidence))
+    common = np.argsort(-counts, kind="stable")
+    if responses is not None and len(counts) > _MOST_LEVELS:
+        common = np.lexsort((-counts, -_evidence(codes, counts, responses)))
     common = common[counts[common] >= max(min(least_rows, len(codes) // 10), 1)][:_MOST_LEVELS]
     common = common[: len(common) - (counts[common].sum() == len(codes))]
     shares = counts[common] / len(codes)
@@ -50,7 +53,7 @@ def _evidence(codes: Array, counts: Array, responses: Array) -> Array:
         sums = np.abs(np.bincount(codes, response))
         variance = counts / len(codes) + np.abs(response).max() * sums / 3
         evidence = np.fmax(evidence, sums**2 / (2 * variance).clip(1e-300))
-    tries = 2 * len(counts) * max(len(responses), 1)
+    tries = 2 * len(counts) * len(responses)
     return np.where(evidence > np.log(tries / _BEYOND_DOUBT), evidence, 0)
 
 
