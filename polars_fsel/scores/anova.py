@@ -76,6 +76,7 @@ def anova_f_expr(feature: pl.Expr, target: IntoColumn, *, groups: Side = "auto")
     13.5
     """
     check_choice("groups", groups, Side)
+    shifted, moments, f = _stages()
 
     def build(feature: Typed, target: Typed) -> pl.Expr:
         values, classes = feature, target
@@ -88,13 +89,14 @@ def anova_f_expr(feature: pl.Expr, target: IntoColumn, *, groups: Side = "auto")
                 "classes, use `chi2`. If one holds numbers that were read as text, see `profile`"
             )
         require_kind(values[0].meta.output_name(), values[1], NUMERIC, "column")
-        return in_parallel(_f_of_classes(values_by_class(values, classes)), values, classes)
+        table = values_by_class(values, classes).list.eval(shifted).list.eval(moments)
+        return in_parallel(table.list.agg(f), values, classes)
 
     return with_dtypes([feature, target], build)
 
 
-def _f_of_classes(by_class: pl.Expr) -> pl.Expr:
-    """From one list that holds each class's list of values."""
+def _stages() -> tuple[pl.Expr, pl.Expr, pl.Expr]:
+    """From each class's list of values: their deviations, then its moments, and then F."""
     values, deviations = pl.element(), field("deviations").list
     # Differences from a value of the class keep the digits of a shifted column.
     shifted = pl.struct(origin=values.list.first(), deviations=values - values.list.first())
@@ -108,7 +110,7 @@ def _f_of_classes(by_class: pl.Expr) -> pl.Expr:
     between = (size * (mean - (size * mean).sum() / n) ** 2).sum()
     within = (size * field("variance")).sum()
     f = pl.when(k > 1).then((between / (k - 1)) / (within / (n - k)))
-    return by_class.list.eval(shifted).list.eval(moments).list.agg(nan_to_null(f))
+    return shifted, moments, nan_to_null(f)
 
 
 @lazy_if_lazy
