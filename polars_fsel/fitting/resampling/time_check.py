@@ -1,6 +1,6 @@
 """Refusing random folds for rows that are a series in time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 
 import numpy as np
@@ -41,11 +41,13 @@ def refuse_series(data: Data, target: IntoColumn, executor: Executor | None) -> 
     if not source.features or source.target is None:
         return
     rows = scan(source, _FirstRows(source, source.features)).take(slice(_ROWS))
-    for name in source.features if rows.height >= 10 else ():
-        if not _runs_in_order(rows.column(name).drop_nulls()):
-            continue
+    ordered = [name for name in source.features if _runs_in_order(rows.column(name).drop_nulls())]
+    if not ordered or rows.height < 10:
+        return
+    correlate = _correlator(source, rows)
+    for name in ordered:
         for earlier, later in _neighbours(floats(rows.column(name))):
-            correlation = _correlation(source, rows, earlier, later)
+            correlation = correlate(earlier, later)
             if correlation > max(_LEAST_CORRELATION, 3 / (len(earlier) + 1) ** 0.5):
                 raise DataError(
                     f"the rows run in the order of {name!r}, and neighbouring values of "
@@ -66,15 +68,15 @@ def _neighbours(times: Array) -> Iterator[tuple[Array, Array]]:
         yield rows[paired], later[paired]
 
 
-def _correlation(source: Source, rows: Batch, earlier: Array, later: Array) -> float:
-    """Of the target's ranks; or for classes, how much more often than by chance they agree."""
+def _correlator(source: Source, rows: Batch) -> Callable[[Array, Array], float]:
+    """For paired rows: the correlation of the target's ranks, or its classes' excess agreement."""
     assert source.target is not None
     if source.is_text(source.target):
         codes = rows.classes(source.target).codes
         chance = ((np.bincount(codes) / len(codes)) ** 2).sum()
-        return float(((codes[earlier] == codes[later]).mean() - chance) / max(1 - chance, 1e-9))
+        return lambda a, b: ((codes[a] == codes[b]).mean() - chance) / max(1 - chance, 1e-9)
     ranks = pl.Series(floats(rows.column(source.target))).rank().to_numpy() - (rows.height + 1) / 2
-    return float((ranks[earlier] * ranks[later]).mean() / max((ranks**2).mean(), 1e-9))
+    return lambda a, b: (ranks[a] * ranks[b]).mean() / max((ranks**2).mean(), 1e-9)
 
 
 def _runs_in_order(times: pl.Series) -> bool:
