@@ -53,7 +53,8 @@ def chi2(
     χ² = Σ (O − E)²/E, with no continuity correction; numbers are cut into `bins` of equal
     counts. Where an expected count is under 5, the p-value comes from the statistic's exact mean
     and variance under shuffling. A score uses the rows that have its feature and the target.
-    It counts the rows, then takes one scan; two past a million rows.
+    It counts the rows, then takes one scan; past a million rows two, or three if a column is
+    nearly always missing.
 
     Returns
     -------

@@ -58,8 +58,8 @@ def entropy(
     """Each feature's entropy, −Σ p log p over its classes, largest first.
 
     Every distinct value is a class, unless `bins` is given. Missing values are left out.
-    It counts the rows, then takes one scan; two past a million rows, and without `bins`, two for
-    every 16 columns of floats.
+    It counts the rows, then takes one scan; past a million rows two, or three if a column is
+    nearly always missing, and without `bins`, two for every 16 columns of floats.
 
     Returns
     -------

@@ -63,7 +63,7 @@ def mutual_info(
 
     The order is by `adjusted`, the information less its mean under shuffling, so many levels win
     nothing. A score uses the rows that have its feature and the target. It counts the rows, then
-    takes one scan; two past a million rows.
+    takes one scan; past a million rows two, or three if a column is nearly always missing.
 
     Parameters
     ----------
